@@ -1,0 +1,116 @@
+"""Runs models for reference, and compares two of them through Polygraphy."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from orbitalc.errors import CheckError
+from orbitalc.export import to_onnx, with_free_batch
+from orbitalc.frontend.onnx_import import port_of, trial_input
+from orbitalc.graph import Array, Graph, Node, Port
+
+# Takes a batch of trials and returns every output.
+Model = Callable[[Array], Sequence[Array]]
+
+# The largest error allowed, as a share of the largest output.
+TOLERANCE = 1e-4
+
+
+def open_session(model: onnx.ModelProto, threads: int = 0, optimize: bool = True) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    if not optimize:
+        # A reference should be the plain reading of the file, and should leave the cores free.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.enable_cpu_mem_arena = False
+    providers = ["CPUExecutionProvider"]
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=providers)
+
+
+def graph_model(graph: Graph) -> Model:
+    session = open_session(to_onnx(with_free_batch(graph)), optimize=False)
+    return lambda trials: session.run(None, {graph.input_port.name: trials})
+
+
+def activations(graph: Graph, nodes: Sequence[Node], trials: Array) -> dict[Node, Array]:
+    """The values of these nodes on a batch."""
+    nodes = list(dict.fromkeys(nodes))
+    ports = tuple(Port(f"{graph.input_port.name}.probe{index}") for index in range(len(nodes)))
+    values = graph_model(replace(graph, outputs=tuple(nodes), output_ports=ports))(trials)
+    return dict(zip(nodes, values, strict=True))
+
+
+def file_model(model: onnx.ModelProto, batch: int | None = None) -> Model:
+    """A file as its author exported it, fed in batches of the size it declares, or of `batch`."""
+    port = port_of(trial_input(model))
+
+    def run(trials: Array) -> Sequence[Array]:
+        size = port.batch if isinstance(port.batch, int) else batch or len(trials)
+        filled = np.resize(trials, (-(-len(trials) // size) * size, *trials.shape[1:]))
+        batches = np.split(filled.astype(port.dtype), len(filled) // size)
+        feeds = [{port.name: some} for some in batches]
+        try:
+            session = open_session(model, optimize=False)
+            results = [session.run(None, feed) for feed in feeds]
+        except Exception:  # ONNX Runtime's errors share no base class
+            # It refuses some valid files: a newer opset, float64, dilation with SAME_UPPER.
+            from onnx.reference import ReferenceEvaluator
+
+            with np.errstate(all="ignore"):
+                results = [ReferenceEvaluator(model).run(None, feed) for feed in feeds]
+        return [np.concatenate(parts)[: len(trials)] for parts in zip(*results, strict=True)]
+
+    return run
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`error` is the largest difference, as a share of the reference's largest output."""
+
+    trials: int
+    error: float
+    tolerance: float
+    passed: bool
+
+    def require(self, subject: str) -> Comparison:
+        if not self.passed:
+            raise CheckError(
+                f"{subject} does not match its reference: the error is {self.error:.2g} of the "
+                f"largest output, and {self.tolerance:.2g} is allowed"
+            )
+        return self
+
+
+def compare(
+    expected: Sequence[Array], model: Model, trials: Array, tolerance: float = TOLERANCE
+) -> Comparison:
+    """Runs `model` on the trials and compares it with the reference's outputs."""
+    from polygraphy.comparator import IterationResult, SimpleCompareFunc
+    from polygraphy.logger import G_LOGGER
+
+    wanted, got, limits, error = OrderedDict(), OrderedDict(), {}, 0.0
+    for index, (reference, output) in enumerate(zip(expected, model(trials), strict=True)):
+        if output.shape != reference.shape:
+            return Comparison(len(trials), np.inf, tolerance, False)
+        # Where the reference itself gives NaN or infinity there is nothing to match.
+        defined, name = np.isfinite(reference), str(index)
+        if not defined.any():
+            raise CheckError("the reference gives no finite output on these trials")
+        wanted[name], got[name] = reference[defined].astype(float), output[defined].astype(float)
+        scale = max(np.abs(wanted[name]).max(), np.finfo(np.float32).tiny)
+        limits[name] = tolerance * scale
+        gaps = np.nan_to_num(np.abs(got[name] - wanted[name]), nan=np.inf, posinf=np.inf)
+        error = max(error, float(gaps.max() / scale))
+    with G_LOGGER.verbosity(G_LOGGER.CRITICAL), np.errstate(all="ignore"):
+        judge = SimpleCompareFunc(atol=limits, rtol=0)
+        verdicts = judge(IterationResult(got), IterationResult(wanted))
+    return Comparison(len(trials), error, tolerance, all(verdicts.values()))

@@ -1,0 +1,1 @@
+"""Ways in and out of the graph: ONNX files and PyTorch modules."""

@@ -1,0 +1,128 @@
+"""Reads FFT, product, inverse FFT as the fixed FIR filter that it is.
+
+Exporters spell the complex product in many ways, so it is measured and not matched: an impulse
+goes through to give the taps, and two other signals confirm that the taps explain the output.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from orbitalc.frontend.folding import evaluate
+from orbitalc.graph import Array, Constant, Node, Shape
+from orbitalc.ops import Conv, Expand, Pad, Rearrange, Window
+from orbitalc.ops.base import require
+from orbitalc.ops.indexing import pad, take
+from orbitalc.ops.layout import rearrange, reshape
+from orbitalc.ops.reader import OnnxNode
+
+_NEGLIGIBLE_TAP = 1e-6  # of the largest; float32 spectra leave noise of about 1e-8
+_NOT_A_FILTER = "a DFT is supported only as part of a fixed filter: DFT, product, inverse DFT"
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """A tensor between the two transforms, known by its response to each of `stimuli`."""
+
+    signal: Node
+    axis: int
+    stimuli: tuple[Array, ...]
+    responses: tuple[Array, ...]
+
+    @property
+    def shape(self) -> Shape:
+        return self.responses[0].shape
+
+
+def begin(node: OnnxNode) -> Spectrum:
+    """Stands in for the input of a forward DFT."""
+    x = node.x
+    require(x.shape[-1] == 1 and not node.get("inverse", 0), _NOT_A_FILTER)
+    axis = node.axis(int(node.scalar("axis", 2, -2 if node.opset >= 20 else 1)))
+    x = pad(x, axis, 0, int(node.scalar("dft_length", 1, x.shape[axis])) - x.shape[axis])
+    impulse = np.zeros(x.shape)
+    np.moveaxis(impulse, axis, 0)[0] = 1
+    noise = np.random.default_rng(0).standard_normal((2, *x.shape))
+    stimuli = impulse, noise[0], noise[1] * 1e3
+    return Spectrum(x, axis, stimuli, stimuli)
+
+
+def step(
+    node: onnx.NodeProto, inputs: Mapping[str, Spectrum | Node | Constant], opset: int
+) -> list[Spectrum]:
+    spectra = [value for value in inputs.values() if isinstance(value, Spectrum)]
+    require(len({spectrum.signal for spectrum in spectra}) == 1, _NOT_A_FILTER)
+
+    def response(value: Spectrum | Node | Constant, stimulus: int) -> Array:
+        require(not isinstance(value, Node), _NOT_A_FILTER)
+        if isinstance(value, Spectrum):
+            return value.responses[stimulus]
+        assert isinstance(value, Constant)
+        return value.array.astype(float) if value.dtype.kind == "f" else value.array
+
+    first = spectra[0]
+    runs = [
+        evaluate(node, {name: response(value, at) for name, value in inputs.items()}, opset)
+        for at in range(len(first.stimuli))
+    ]
+    return [Spectrum(first.signal, first.axis, first.stimuli, r) for r in zip(*runs, strict=True)]
+
+
+def finish(result: Spectrum, name: str) -> Node:
+    """The convolution that gives the output of the inverse DFT."""
+    x, axis = result.signal, result.axis
+    shape = (*result.shape[:-1], 1)
+    same_axes = len(shape) == len(x.shape) and shape[axis] == x.shape[axis]
+    require(
+        same_axes and all(n in (1, m) for n, m in zip(x.shape, shape, strict=True)), _NOT_A_FILTER
+    )
+    taps = result.responses[0][..., :1]
+    for stimulus, response in zip(result.stimuli, result.responses, strict=True):
+        product = np.fft.fft(stimulus, axis=axis) * np.fft.fft(taps, axis=axis)
+        expected = np.fft.ifft(product, axis=axis)
+        expected = np.concatenate([expected.real, expected.imag], -1)[..., : result.shape[-1]]
+        require(np.abs(response - expected).max() <= 1e-5 * np.abs(expected).max(), _NOT_A_FILTER)
+    taps = np.moveaxis(taps, axis, -1).reshape(-1, shape[axis])
+    order = [*(other for other in range(len(shape)) if other != axis), axis]
+    x = rearrange(x if x.shape == shape else Expand(shape)(x), order)
+    y = reshape(_circular(x, taps, name), x.shape)
+    y = rearrange(y, np.argsort(order).tolist())
+    return pad(y, len(shape) - 1, 0, result.shape[-1] - 1)
+
+
+def _circular(x: Node, taps: Array, name: str) -> Node:
+    """Circular convolution of each row of `x` with the same row of `taps`."""
+    rows, length = taps.shape
+    size = np.abs(taps).max(0)
+    delays = np.flatnonzero(size >= _NEGLIGIBLE_TAP * size.max())
+    widest_gap = int(np.argmax(np.diff(delays, append=delays[0] + length)))
+    last = int(delays[widest_gap])
+    count = (last - int(delays[(widest_gap + 1) % len(delays)])) % length + 1
+    kernel = taps[:, last - np.arange(count)].astype(np.float32)
+    if (kernel == kernel[0]).all():
+        kernel = kernel[:1]
+    ahead, behind = last, count - 1 - last
+    signal, zeros_ahead, zeros_behind = _without_zeros(x)
+    planes = len(kernel), rows // len(kernel), -1
+    if ahead <= zeros_behind and behind <= zeros_ahead:  # only zeros wrap around
+        x, ahead, behind = signal, ahead + zeros_ahead, behind + zeros_behind
+        x = pad(reshape(x, (*planes[:2], x.size // rows)), 2, ahead, behind)
+    else:
+        wrapped = np.arange(-ahead, length + behind) % length
+        x = take(reshape(x, (*planes[:2], length)), 2, wrapped.tolist())
+    weight = Constant(kernel[:, None, None], f"{name}.taps", "fixed")
+    return Conv(time=Window(count), groups=len(kernel))(x, weight, name=name)
+
+
+def _without_zeros(x: Node) -> tuple[Node, int, int]:
+    """The tensor before zeros were added to its last axis, and how many at each end."""
+    padded, axis = x, len(x.shape) - 1
+    if isinstance(x.op, Rearrange) and not x.op.permutes:
+        padded, axis = x.source, x.op.axes[-1] or 0
+    if isinstance(padded.op, Pad) and (padded.op.axis, padded.op.fill) == (axis, 0):
+        return padded.source, padded.op.ahead, padded.op.behind
+    return x, 0, 0

@@ -1,0 +1,240 @@
+"""Turns an ONNX model into a graph by running it symbolically on a batch of one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from orbitalc.errors import ModelError
+from orbitalc.frontend import filter_bank
+from orbitalc.frontend.filter_bank import Spectrum
+from orbitalc.frontend.folding import check_size, evaluate
+from orbitalc.graph import Constant, Graph, Node, Port, Role, Shape, Value
+from orbitalc.ops import Binary, placeholder
+from orbitalc.ops.base import require
+from orbitalc.ops.layout import rearrange, with_rank
+from orbitalc.ops.passthrough import FLOAT_TYPES
+from orbitalc.ops.reader import READERS, OnnxNode
+from orbitalc.ops.writer import FIXED_MARK
+
+MAX_NODES = 20_000
+OLDEST_OPSET = 7  # before it, broadcasting had other rules
+_STANDARD = ("", "ai.onnx")
+_RECURRENT = ("LSTM", "GRU", "RNN")
+_TOLERATED = {*READERS, "DFT", "Shape", "Size", "ConstantOfShape", "Range", "Equal", "Where", "Mod"}
+
+Known = Value | Spectrum
+
+
+def from_onnx(model: onnx.ModelProto, input_shape: Sequence[int] | None = None) -> Graph:
+    """`input_shape` is that of one trial, for a model that leaves it open."""
+    if model.functions:
+        from onnx.inliner import inline_local_functions
+
+        model = inline_local_functions(model)
+    count = len(model.graph.node)
+    require(count <= MAX_NODES, f"the model has {count:,} nodes; the limit is {MAX_NODES:,}")
+    return _Importer(model, input_shape).run()
+
+
+def trial_input(model: onnx.ModelProto) -> onnx.ValueInfoProto:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    names = [value.name for value in inputs]
+    require(
+        len(inputs) == 1, f"a model must have one input, and this one has {len(names)}: {names}"
+    )
+    return inputs[0]
+
+
+def port_of(value: onnx.ValueInfoProto) -> Port:
+    tensor = value.type.tensor_type
+    kind = onnx.TensorProto.DataType.Name(tensor.elem_type)
+    require(tensor.elem_type in FLOAT_TYPES, f"{value.name!r} holds {kind}, not floating point")
+    batch = (
+        tensor.shape.dim[0].dim_value or tensor.shape.dim[0].dim_param if tensor.shape.dim else 0
+    )
+    batch = batch if isinstance(batch, str) or batch > 0 else ""
+    return Port(value.name, batch or "batch", helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+
+
+def standard_opset(model: onnx.ModelProto) -> int:
+    return max((o.version for o in model.opset_import if o.domain in _STANDARD), default=0)
+
+
+def _trial_shape(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> Shape:
+    dims = value.type.tensor_type.shape.dim
+    shape = tuple(dim.dim_value for dim in dims[1:])
+    shown = " x ".join(str(dim.dim_value or dim.dim_param or "?") for dim in dims) or "unknown"
+    declared = f"input {value.name!r} has shape {shown}"
+    if given is not None:
+        fits = len(given) == len(shape) and all(
+            n < 1 or n == m for n, m in zip(shape, given, strict=True)
+        )
+        require(fits or not dims, f"{declared}, so one trial cannot have shape {tuple(given)}")
+        shape = tuple(given)
+    require(len(dims) != 1, f"{declared}; it needs a batch axis first")
+    require(
+        shape and min(shape) > 0,
+        f"{declared}; give the shape of one trial, without the batch axis, with --input-shape",
+    )
+    check_size(shape)
+    return shape
+
+
+class _Importer:
+    def __init__(self, model: onnx.ModelProto, input_shape: Sequence[int] | None) -> None:
+        self.model, self.opset = model, standard_opset(model)
+        require(self.opset >= OLDEST_OPSET, f"opset {self.opset} is older than {OLDEST_OPSET}")
+        declared = trial_input(model)
+        self.port = port_of(declared)
+        self.input = placeholder(*_trial_shape(declared, input_shape), name=self.port.name)
+        self.values: dict[str, Known] = {t.name: _constant(t) for t in model.graph.initializer}
+        self.values[self.port.name] = with_rank(self.input, len(self.input.shape) + 1)
+        self.faults: list[str] = []
+
+    def run(self) -> Graph:
+        for node in self._needed_nodes():
+            try:
+                self._visit(node)
+            except ModelError as error:
+                self._record(node, str(error))
+            except (ValueError, IndexError, TypeError, ZeroDivisionError) as error:
+                self._record(node, f"it is malformed ({error})")
+        if self.faults:
+            count = f"{len(self.faults)} node{'s' * (len(self.faults) > 1)}"
+            raise ModelError(f"cannot import {count}: " + "; ".join(self.faults))
+        declared = self.model.graph.output
+        outputs = tuple(self._output(value.name) for value in declared)
+        metadata = {entry.key: entry.value for entry in self.model.metadata_props}
+        graph = Graph(self.input, outputs, self.port, tuple(map(port_of, declared)), metadata)
+        for node in graph.nodes:
+            for constant in node.constants:
+                # An attention mask may add minus infinity. No weight may hold it.
+                finite = isinstance(node.op, Binary) or np.isfinite(constant.array).all()
+                require(not np.isnan(constant.array).any(), f"weight {constant.name!r} holds NaN")
+                require(finite, f"weight {constant.name!r} holds infinite values")
+        return graph
+
+    def _needed_nodes(self) -> list[onnx.NodeProto]:
+        wanted, needed = {value.name for value in self.model.graph.output}, []
+        for node in reversed(self.model.graph.node):
+            if wanted.intersection(node.output):
+                needed.append(node)
+                wanted.update(filter(None, node.input))
+        self.read = wanted
+        return needed[::-1]
+
+    def _visit(self, node: onnx.NodeProto) -> None:
+        require(node.domain in _STANDARD, f"operators of domain {node.domain!r} are not supported")
+        require(node.op_type not in _RECURRENT, "recurrent layers are not supported")
+        names = [name for name in node.input if name]
+        if not all(name in self.values for name in names):
+            require(self.faults, f"nothing before it makes its inputs {names}")
+            # Without shapes only the operator can be judged, and shape arithmetic cannot.
+            require(node.op_type in _TOLERATED, "the operator is not supported")
+            self._stand_in(node)
+            return
+        results = self._results(node, {name: self.values[name] for name in names})
+        for result in results:
+            check_size(result.shape)
+        self.values.update(zip(node.output, results, strict=False))
+        extra = self.read.intersection(node.output[len(results) :])
+        require(not extra, f"its outputs {sorted(extra)} are not supported")
+
+    def _results(self, node: onnx.NodeProto, inputs: dict[str, Known]) -> Sequence[Known]:
+        if node.op_type in ("Shape", "Size"):
+            bounds = _attributes(node)
+            shape = np.array(inputs[node.input[0]].shape, np.int64)
+            shape = shape[bounds.get("start") : bounds.get("end")]
+            return [Constant(shape if node.op_type == "Shape" else np.array(shape.prod()))]
+        if node.op_type == "CastLike" and isinstance(inputs[node.input[1]], Node):
+            inputs[node.input[1]] = Constant(np.zeros(1, np.float32))
+        constants = {name: x for name, x in inputs.items() if isinstance(x, Constant)}
+        if len(constants) == len(inputs):
+            arrays = evaluate(node, {name: x.array for name, x in constants.items()}, self.opset)
+            # A computed weight is named after the largest tensor that went into it.
+            main = max(constants.values(), key=lambda x: x.array.size, default=None)
+            role = main.role if main else "weight"
+            return [Constant(a, main.name if main else node.output[0], role) for a in arrays]
+        if node.op_type == "DFT" and not isinstance(inputs[node.input[0]], Spectrum):
+            inputs[node.input[0]] = filter_bank.begin(self._for_reader(node, inputs))
+        if any(isinstance(value, Spectrum) for value in inputs.values()):
+            spectra = filter_bank.step(node, inputs, self.opset)
+            ends = node.op_type == "DFT" and _attributes(node).get("inverse")
+            return [filter_bank.finish(spectra[0], _name(node))] if ends else spectra
+        require(node.op_type in READERS, "the operator is not supported")
+        result = READERS[node.op_type](self._for_reader(node, inputs))
+        return [result] if isinstance(result, Node) else result
+
+    def _for_reader(self, node: onnx.NodeProto, inputs: dict[str, Any]) -> OnnxNode:
+        return OnnxNode(
+            node.op_type,
+            _name(node),
+            [inputs.get(name) for name in node.input],
+            _attributes(node),
+            self.opset,
+            len(node.output),
+            self.port.batch if isinstance(self.port.batch, int) else 1,
+        )
+
+    def _record(self, node: onnx.NodeProto, problem: str) -> None:
+        self.faults.append(f"{node.op_type} {_name(node)!r}: {problem}")
+        self._stand_in(node)
+
+    def _stand_in(self, node: onnx.NodeProto) -> None:
+        """Goes on past a fault with ONNX's own shapes, so that later faults are found too."""
+        for name in node.output:
+            if name in self._inferred_shapes:
+                self.values[name] = placeholder(*self._inferred_shapes[name])
+
+    @cached_property
+    def _inferred_shapes(self) -> dict[str, Shape]:
+        model = onnx.ModelProto()
+        model.CopyFrom(self.model)
+        del model.graph.value_info[:]
+        shape = (1, *self.input.shape)
+        kind = helper.np_dtype_to_tensor_dtype(self.port.dtype)
+        trial_input(model).type.CopyFrom(helper.make_tensor_type_proto(kind, shape))
+        try:
+            inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.value_info
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+            return {}
+        shapes = {
+            value.name: tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim)
+            for value in inferred
+        }
+        return {name: shape for name, shape in shapes.items() if shape and min(shape) > 0}
+
+    def _output(self, name: str) -> Node:
+        value = self.values.get(name)
+        require(
+            not isinstance(value, Spectrum), f"output {name!r} comes from a DFT with no inverse"
+        )
+        if not isinstance(value, Node):
+            raise ModelError(f"output {name!r} does not depend on the input")
+        require(value.shape[:1] == (1,), f"output {name!r} must have the batch on its first axis")
+        return rearrange(value, range(1, len(value.shape)))
+
+
+def _constant(tensor: onnx.TensorProto) -> Constant:
+    role: Role = "fixed" if tensor.doc_string == FIXED_MARK else "weight"
+    check_size(tuple(tensor.dims))
+    try:
+        return Constant(numpy_helper.to_array(tensor), tensor.name, role)
+    except (ValueError, TypeError, KeyError) as error:
+        raise ModelError(f"weight {tensor.name!r} is damaged: {error}") from None
+
+
+def _name(node: onnx.NodeProto) -> str:
+    return str(node.name or node.output[0])
+
+
+def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    values = {entry.name: helper.get_attribute_value(entry) for entry in node.attribute}
+    return {name: v.decode() if isinstance(v, bytes) else v for name, v in values.items()}

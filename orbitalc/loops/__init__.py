@@ -1,0 +1,1 @@
+"""Loop nests with affine addresses: what operators lower to, and what renderers read."""

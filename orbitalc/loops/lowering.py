@@ -1,0 +1,141 @@
+"""What an operator's `lower` method works with.
+
+A tensor stays a formula until a consumer needs it in memory. The consumer then chooses where it
+goes, so activations fuse into their producer, and padding and concatenation copy nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from orbitalc.graph import Array, Constant, Node, Shape, Value
+from orbitalc.loops.nest import Buffer, Expr, Kernel, Number, Stage, Store
+from orbitalc.loops.tensors import Formula, View, replaced
+
+Tensor = View | Formula
+Margins = Sequence[tuple[int, int]]
+
+
+class Lowering:
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        self.tensors: dict[Value, Tensor] = {}
+        self.stages: list[Stage] = []
+        self.label = ""
+
+    def tensor(self, value: Value) -> Tensor:
+        if isinstance(value, Constant) and value not in self.tensors:
+            self.tensors[value] = constant_view(value.array)
+        return self.tensors[value]
+
+    def view(self, value: Value) -> View:
+        """The value in memory, in whichever layout it already has or prefers."""
+        view = self.tensors[value] = self.stored(self.tensor(value))
+        return view
+
+    def formula(self, value: Value) -> Formula:
+        return as_formula(self.tensor(value))
+
+    def stored(self, tensor: Tensor) -> View:
+        return tensor if isinstance(tensor, View) else self.padded(tensor)
+
+    def allocate(self, shape: Shape, inner: int, lead: int = 0) -> View:
+        """Scratch space whose rows along `inner` are aligned at their element `lead`."""
+        if not shape:
+            return View(Buffer(1), (), ())
+        pitch, offset = shape[inner], 0
+        if pitch >= self.lanes:
+            offset = -lead % self.lanes
+            pitch += -pitch % self.lanes
+            # Rows a multiple of 1 KiB apart would compete for the same cache sets.
+            pitch += self.lanes * (pitch % 256 == 0)
+        outer = replaced(shape, inner, 1)
+        strides = tuple(pitch * math.prod(outer[dim + 1 :]) for dim in range(len(shape)))
+        buffer = Buffer(offset + pitch * math.prod(outer))
+        return View(buffer, shape, replaced(strides, inner, 1), offset)
+
+    def store(self, tensor: Tensor, target: View) -> None:
+        """Writes the tensor to `target`, which must have room for a formula's overhang."""
+        formula = as_formula(tensor)
+        kernel = Kernel((Store(target.at(*formula.index), formula.expr),))
+        self.stages.append(Stage(self.label, (*formula.prelude, kernel), formula.shared))
+
+    def store_exactly(self, tensor: Tensor, target: View) -> None:
+        """Writes the tensor to `target`, and nothing past its shape."""
+        overhangs = isinstance(tensor, Formula) and tensor.reach != tensor.shape
+        self.store(self.stored(tensor) if overhangs else tensor, target)
+
+    def padded(
+        self, tensor: Tensor, margins: Margins = (), fill: float = 0.0, inner: int | None = None
+    ) -> View:
+        """The tensor in memory with `fill` before and after it along each dimension."""
+        margins = margins or [(0, 0)] * len(tensor.shape)
+        shape = tuple(n + sum(margin) for n, margin in zip(tensor.shape, margins, strict=True))
+        if inner is None or shape[inner] == 1:
+            inner = tensor.inner
+        if isinstance(tensor, View) and shape == tensor.shape and inner == tensor.inner:
+            return tensor
+        formula = as_formula(tensor)
+        room = tuple(
+            max(size, before + reach)
+            for size, reach, (before, _) in zip(shape, formula.reach, margins, strict=True)
+        )
+        whole = replace(self.allocate(room, inner, margins[inner][0] if shape else 0), shape=shape)
+        core, borders = whole, []
+        for dim, (before, after) in enumerate(margins):
+            size = tensor.shape[dim]
+            borders += [core.sliced(dim, 0, before), core.sliced(dim, before + size, after)]
+            core = core.sliced(dim, before, size)
+        self.store(formula, core)
+        for border in borders:
+            if math.prod(border.shape):
+                self.store(replace(border.formula(), expr=Number(fill)), border)
+        return whole
+
+    def pointwise(self, node: Node, function: Callable[..., Expr]) -> Formula:
+        """Applies `function` to the broadcast inputs, inside the loops of one of them."""
+        return self.combined(node.shape, node.inputs, function)
+
+    def combined(
+        self, shape: Shape, operands: Sequence[Value | View], function: Callable[..., Expr]
+    ) -> Formula:
+        def tensor(operand: Value | View) -> Tensor:
+            return operand if isinstance(operand, View) else self.tensor(operand)
+
+        def view(operand: Value | View) -> View:
+            return (operand if isinstance(operand, View) else self.view(operand)).broadcast(shape)
+
+        def fused(operand: Value | View, host: Formula) -> Expr | None:
+            own = tensor(operand)
+            if isinstance(own, Formula) and own.index == host.index and own.shape == shape:
+                return own.expr
+            if isinstance(operand, Constant) and operand.array.size == 1:
+                return Number(operand.array.item())
+            return None
+
+        def fits(host: Formula) -> bool:
+            """Whether the other operands can be read wherever the host's index goes."""
+            overhang = [dim for dim, size in enumerate(shape) if host.reach[dim] > size]
+            others = [operand for operand in operands if fused(operand, host) is None]
+            return all(operand.shape[dim] == 1 for operand in others for dim in overhang)
+
+        hosts = [t for t in map(tensor, operands) if isinstance(t, Formula) and t.shape == shape]
+        host = next(filter(fits, hosts), None)
+        if host is None:
+            data = [operand for operand in operands if not isinstance(operand, Constant)]
+            host = view(max(data, key=lambda operand: math.prod(operand.shape))).formula()
+        arguments = [fused(operand, host) or view(operand).at(*host.index) for operand in operands]
+        return replace(host, expr=function(*arguments))
+
+
+def as_formula(tensor: Tensor) -> Formula:
+    return tensor.formula() if isinstance(tensor, View) else tensor
+
+
+def constant_view(array: Array) -> View:
+    values = np.asarray(array, np.float32).ravel()
+    return View.dense(Buffer(values.size, "constant", values), array.shape)

@@ -1,0 +1,136 @@
+"""The two states of a tensor during lowering: in memory, or still a formula that can be fused."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from orbitalc.graph import Shape
+from orbitalc.loops.nest import (
+    Affine,
+    Axis,
+    Buffer,
+    Expr,
+    Fold,
+    Kernel,
+    Load,
+    fold,
+    loop,
+    substitute,
+    walk,
+)
+
+
+@dataclass(frozen=True)
+class View:
+    """A strided window on a buffer. Transposes, slices and most reshapes only change the view."""
+
+    buffer: Buffer
+    shape: Shape
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @classmethod
+    def dense(cls, buffer: Buffer, shape: Shape) -> View:
+        return cls(buffer, shape, tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape))))
+
+    @property
+    def inner(self) -> int:
+        """The dimension whose elements lie closest together."""
+        dims = [dim for dim, size in enumerate(self.shape) if size > 1 and self.strides[dim]]
+        return min(dims, key=lambda dim: abs(self.strides[dim]), default=len(self.shape) - 1)
+
+    def at(self, *index: Affine) -> Load:
+        address = Affine(offset=self.offset)
+        for position, stride in zip(index, self.strides, strict=True):
+            address += position * stride
+        return Load(self.buffer, address)
+
+    def broadcast(self, shape: Shape) -> View:
+        strides = tuple(s if n > 1 else 0 for s, n in zip(self.strides, self.shape, strict=True))
+        return replace(self, shape=shape, strides=strides)
+
+    def rearranged(self, axes: Sequence[int | None]) -> View:
+        shape = tuple(1 if dim is None else self.shape[dim] for dim in axes)
+        strides = tuple(0 if dim is None else self.strides[dim] for dim in axes)
+        return replace(self, shape=shape, strides=strides)
+
+    def sliced(self, dim: int, start: int, count: int, step: int = 1) -> View:
+        strides = replaced(self.strides, dim, self.strides[dim] * step)
+        offset = self.offset + start * self.strides[dim]
+        return View(self.buffer, replaced(self.shape, dim, count), strides, offset)
+
+    def reshaped(self, shape: Shape) -> View | None:
+        """None if the elements would have to move."""
+        runs: list[tuple[int, int]] = []  # (length, stride) of each evenly spaced run, inner first
+        for size, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
+            if runs and stride == runs[-1][0] * runs[-1][1]:
+                runs[-1] = (runs[-1][0] * size, runs[-1][1])
+            elif size > 1:
+                runs.append((size, stride))
+        strides: list[int] = []
+        length, stride = 1, 0
+        for size in shape[::-1]:
+            if length == 1 and size > 1:
+                length, stride = runs.pop(0)
+            if length % size:
+                return None
+            strides.insert(0, stride)
+            length, stride = length // size, stride * size
+        return View(self.buffer, shape, tuple(strides), self.offset)
+
+    def formula(self) -> Formula:
+        index = tuple(loop(size) for size in self.shape)
+        return Formula(self.shape, index, self.at(*index), self.inner)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """The element at `index` is `expr`, once `prelude` has run at the same point of `shared`.
+
+    The index may run past the end of the shape, where the values mean nothing. `inner` is the
+    dimension that should be contiguous when the tensor is stored.
+    """
+
+    shape: Shape
+    index: tuple[Affine, ...]
+    expr: Expr
+    inner: int
+    prelude: tuple[Kernel, ...] = ()
+    shared: tuple[Axis, ...] = ()
+
+    @property
+    def reach(self) -> Shape:
+        """The shape with its overhang."""
+        return tuple(max(n, i.last + 1) for n, i in zip(self.shape, self.index, strict=True))
+
+    @property
+    def folds(self) -> bool:
+        return any(isinstance(expr, Fold) for expr in walk([self.expr]))
+
+    def rearranged(self, axes: Sequence[int | None]) -> Formula:
+        shape = tuple(1 if dim is None else self.shape[dim] for dim in axes)
+        index = tuple(Affine() if dim is None else self.index[dim] for dim in axes)
+        inner = axes.index(self.inner) if self.inner in axes else len(axes) - 1
+        return replace(self, shape=shape, index=index, inner=inner)
+
+    def pooled(self, function: str, dim: int, window: int) -> Formula | None:
+        """Folds each run of `window` elements along `dim`, if the loops divide that way."""
+        position = self.index[dim]
+        fine = [axis for axis, step in position.terms if step % window]
+        if self.folds or len(fine) != 1 or position.step(fine[0]) != 1 or fine[0] in self.shared:
+            return None
+        run, tap = loop(fine[0].extent // window), loop(window)
+        split = position.replacing(fine[0], run * window)
+        position = Affine(tuple((axis, step // window) for axis, step in split.terms))
+        return replace(
+            self,
+            shape=replaced(self.shape, dim, self.shape[dim] // window),
+            index=(*self.index[:dim], position, *self.index[dim + 1 :]),
+            expr=fold(function, [tap], substitute(self.expr, fine[0], run * window + tap)),
+        )
+
+
+def replaced(values: tuple[int, ...], position: int, value: int) -> tuple[int, ...]:
+    return (*values[:position], value, *values[position + 1 :])

@@ -1,0 +1,111 @@
+"""Arithmetic between two broadcast operands."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from orbitalc.graph import Constant, Node, Shape, Value
+from orbitalc.loops.lowering import Lowering, Tensor
+from orbitalc.loops.nest import call
+from orbitalc.ops.base import Op, broadcast_shape
+from orbitalc.ops.filters import FilterTrace, Labels
+from orbitalc.ops.layout import with_rank
+from orbitalc.ops.reader import OnnxNode, reads
+from orbitalc.ops.unary import Unary
+from orbitalc.ops.writer import OnnxWriter
+
+
+@dataclass(frozen=True)
+class Binary(Op):
+    """Add, Sub, Mul, Div, Max or Min. Both operands have the output's rank."""
+
+    pointwise: ClassVar[bool] = True
+    aligned: ClassVar[bool] = True
+    kind: str
+
+    @property
+    def title(self) -> str:
+        return self.kind
+
+    def infer(self, *shapes: Shape) -> Shape:
+        return broadcast_shape(*shapes)
+
+    def write(self, node: Node, out: OnnxWriter) -> str:
+        return out.add(self.kind, *node.inputs)
+
+    def torch(self, node: Node, *inputs: Any, training: bool = False) -> Any:
+        import torch
+
+        functions: dict[str, Any] = {
+            **{"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul},
+            **{"Div": operator.truediv, "Max": torch.maximum, "Min": torch.minimum},
+        }
+        return functions[self.kind](*inputs)
+
+    def lower(self, node: Node, loops: Lowering) -> Tensor:
+        if self.kind in ("Max", "Min") and isinstance(node.inputs[1], Constant):
+            return loops.pointwise(node, lambda x, bound: call(self.kind.lower(), bound, x))
+        return loops.pointwise(node, functools.partial(call, self.kind.lower()))
+
+    def trace(self, node: Node, filters: FilterTrace) -> Labels:
+        return filters.align(node)
+
+
+def binary(kind: str, left: Value | float, right: Value | float, name: str = "") -> Node:
+    """Broadcasts as NumPy does. A number becomes a fixed constant."""
+    operands = [
+        x if isinstance(x, Node | Constant) else Constant(np.array(x, np.float32), role="fixed")
+        for x in (left, right)
+    ]
+    rank = max(len(value.shape) for value in operands)
+    return Binary(kind)(*(with_rank(value, rank) for value in operands), name=name)
+
+
+def one_trial_of(value: Value, node: OnnxNode) -> Value:
+    """Shortens a constant that an exporter repeated for each trial of a fixed batch."""
+    ranks = {len(x.shape) for x in node.inputs if isinstance(x, Node) and x.shape[:1] == (1,)}
+    if (
+        isinstance(value, Constant)
+        and len(value.shape) in ranks
+        and value.shape[0] == node.exported_batch > 1
+        and (value.array == value.array[:1]).all()
+    ):
+        return value.holding(value.array[:1])
+    return value
+
+
+def _operands(node: OnnxNode) -> list[Value]:
+    """A lone number, such as an epsilon or an attention scale, is not a parameter."""
+    return [
+        Constant(value.array, value.name, "fixed")
+        if isinstance(value, Constant) and value.array.size == 1
+        else one_trial_of(value, node)
+        for value in node.values
+    ]
+
+
+@reads("Add", "Sub", "Mul", "Div")
+def _read_binary(node: OnnxNode) -> Node:
+    left, right = _operands(node)
+    return binary(node.op_type, left, right, node.name)
+
+
+@reads("Sum", "Mean", "Max", "Min")
+def _read_variadic(node: OnnxNode) -> Node:
+    kind = "Add" if node.op_type in ("Sum", "Mean") else node.op_type
+    result, *others = sorted(_operands(node), key=lambda value: isinstance(value, Constant))
+    assert isinstance(result, Node)
+    for other in others:
+        result = binary(kind, result, other, node.name)
+    return binary("Div", result, len(node.inputs)) if node.op_type == "Mean" else result
+
+
+@reads("PRelu")
+def _read_prelu(node: OnnxNode) -> Node:
+    negative = binary("Mul", binary("Min", node.x, 0.0), node.value(1))
+    return binary("Add", Unary("Relu")(node.x), negative, node.name)

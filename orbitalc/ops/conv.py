@@ -1,0 +1,125 @@
+"""Convolution, for any number of groups."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from orbitalc.graph import Node, Shape
+from orbitalc.loops.lowering import Lowering, Tensor
+from orbitalc.loops.nest import fold, loop
+from orbitalc.loops.tensors import Formula
+from orbitalc.ops.base import Kept, Op, require
+from orbitalc.ops.filters import FilterTrace, Labels, Mixing
+from orbitalc.ops.layout import kept_shape
+from orbitalc.ops.reader import OnnxNode, reads
+from orbitalc.ops.window import Window, WindowOp, on_planes, read_windows
+from orbitalc.ops.writer import OnnxWriter
+
+
+@dataclass(frozen=True)
+class Conv(WindowOp):
+    """Inputs: the tensor, a weight of filters x inputs per group x rows x taps, and maybe a bias."""
+
+    groups: int = 1
+
+    def infer(self, *shapes: Shape) -> Shape:
+        x, weight, *bias = shapes
+        require(
+            weight[1] * self.groups == x[0] and weight[0] % self.groups == 0,
+            f"a weight of shape {weight} in {self.groups} groups does not fit {x[0]} channels",
+        )
+        require(list(weight[2:]) == self.each("taps"), "its kernel_shape is not its weight's")
+        require(bias in ([], [weight[:1]]), f"its bias does not fit {weight[0]} filters")
+        return (weight[0], *self.slide(x))
+
+    def macs(self, node: Node) -> int:
+        return node.size * math.prod(node.inputs[1].shape[1:])
+
+    def write(self, node: Node, out: OnnxWriter) -> str:
+        return out.add("Conv", *node.inputs, group=self.groups, **self.onnx_attributes())
+
+    def torch(self, node: Node, *inputs: Any, training: bool = False) -> Any:
+        from torch.nn.functional import conv2d
+
+        x, weight, bias = (*inputs, None)[:3]
+        even = self.each("ahead") == self.each("behind")
+        x, padding = (x, self.each("ahead")) if even else (self.torch_padded(x), [0, 0])
+        stride, dilation = self.each("stride"), self.each("dilation")
+        return conv2d(x, weight, bias, stride, padding, dilation, self.groups)
+
+    def lower(self, node: Node, loops: Lowering) -> Tensor:
+        margins = [(0, 0), self.rows.pads, self.time.pads]
+        x = loops.padded(loops.tensor(node.source), margins, inner=2)
+        weight = loops.view(node.inputs[1])
+        made, depth = weight.shape[0] // self.groups, weight.shape[1]
+        group, row, sample = loop(self.groups), loop(node.shape[1]), loop(node.shape[2])
+        output = group * made + loop(made)
+        source, row_tap, tap = loop(depth), loop(self.rows.taps), loop(self.time.taps)
+        position = self.rows.position(row, row_tap), self.time.position(sample, tap)
+        signal = x.at(group * depth + source, *position)
+        total = fold(
+            "add", [source, row_tap, tap], signal * weight.at(output, source, row_tap, tap)
+        )
+        if len(node.inputs) > 2:
+            total += loops.view(node.inputs[2]).at(output)
+        inner = 2 if node.shape[2] > 1 else int(np.argmax(node.shape))
+        return Formula(node.shape, (output, row, sample), total, inner)
+
+    def trace(self, node: Node, filters: FilterTrace) -> Labels:
+        """Groups must stay equal in size. That one rule covers dense, grouped and depthwise.
+
+        A group that has one input goes with that input. Otherwise every group loses the same
+        inputs and the same filters.
+        """
+        weight = node.constants[0].array
+        made, depth = weight.shape[0] // self.groups, weight.shape[1]
+        sources = filters[node.source][0].reshape(self.groups, depth)
+        follows = depth == 1 and self.groups > 1 and bool(sources.any())
+        if follows:
+            outputs, inputs = np.repeat(sources, made), np.zeros(1, int)
+        else:
+            outputs, inputs = filters.create(node, made, self.groups), filters.tie(node, sources)
+            energy = np.square(weight, dtype=float).sum((2, 3)).reshape(self.groups, made, depth)
+            blocks = np.einsum("goi,gh->gohi", energy, np.eye(self.groups))
+            filters.mixings.append(
+                Mixing(node.source, 0, blocks.reshape(len(outputs), -1), outputs)
+            )
+        labels, kernel = [outputs], [outputs, inputs]
+        for axis, window in enumerate(self.windows, 1):
+            own = filters[node.source][axis]
+            labels.append(own if window.is_identity else np.zeros(node.shape[axis], int))
+            consumed = window.covers(len(own)) and not window.is_identity
+            kernel.append(own if consumed else np.zeros(window.taps, int))
+            if consumed:
+                energy = np.square(weight, dtype=float).sum((1, 4 - axis))
+                filters.mixings.append(Mixing(node.source, axis, energy, outputs))
+            elif not window.is_identity:
+                filters.freeze(node, own, why="slides over them")
+        filters.bind(node, 1, tuple(kernel))
+        filters.bind(node, 2, (outputs,))
+        return tuple(labels)
+
+    def resized(self, node: Node, inputs: Sequence[Kept], output: Kept) -> Op:
+        _, depth, rows, taps = kept_shape(inputs[1])
+        groups = kept_shape(inputs[0])[0] // depth
+        return Conv(replace(self.rows, taps=rows), replace(self.time, taps=taps), groups)
+
+
+@reads("Conv")
+def _read_conv(node: OnnxNode) -> Node:
+    weight = node.weight(1)
+    bias = [node.weight(2)] if node.has(2) else []
+    groups = node.get("group", 1)
+    require(groups > 0 and len(weight.shape) > 2, "its weight or group count is not valid")
+
+    def convolve(x: Node, rows: Window, time: Window) -> Node:
+        shape = (*weight.shape[:2], rows.taps, time.taps)
+        kernel = weight if weight.shape == shape else weight.holding(weight.array.reshape(shape))
+        return Conv(rows, time, groups)(x, kernel, *bias, name=node.name)
+
+    return on_planes(node.x, read_windows(node, weight.shape[2:]), convolve)

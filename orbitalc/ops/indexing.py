@@ -1,0 +1,271 @@
+"""Operators that select, join or extend tensors along one axis."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from orbitalc.graph import Constant, Node, Shape, Value
+from orbitalc.loops.lowering import Lowering, Tensor
+from orbitalc.loops.tensors import replaced
+from orbitalc.ops.arithmetic import one_trial_of
+from orbitalc.ops.base import Axes, AxisOp, Kept, Op, require
+from orbitalc.ops.filters import FilterTrace, Labels, relabelled
+from orbitalc.ops.layout import reshape
+from orbitalc.ops.reader import OnnxNode, reads
+from orbitalc.ops.writer import OnnxWriter
+
+
+@dataclass(frozen=True)
+class Slice(AxisOp):
+    start: int
+    stop: int
+    step: int = 1
+
+    def infer(self, *shapes: Shape) -> Shape:
+        (shape,) = shapes
+        require(0 <= self.start < self.stop <= shape[self.axis], "it selects nothing")
+        return replaced(shape, self.axis, len(range(self.start, self.stop, self.step)))
+
+    def write(self, node: Node, out: OnnxWriter) -> str:
+        bounds = [self.start], [self.stop], [self.axis + 1], [self.step]
+        return out.add("Slice", node.source, *bounds)
+
+    def torch(self, node: Node, *inputs: Any, training: bool = False) -> Any:
+        leading = (slice(None),) * (self.axis + 1)
+        return inputs[0][(*leading, slice(self.start, self.stop, self.step))]
+
+    def lower(self, node: Node, loops: Lowering) -> Tensor:
+        return loops.view(node.source).sliced(
+            self.axis, self.start, node.shape[self.axis], self.step
+        )
+
+    def trace(self, node: Node, filters: FilterTrace) -> Labels:
+        labels = filters[node.source]
+        if self.step > 1:
+            filters.freeze(node, labels[self.axis], why="steps over them")
+        return relabelled(labels, self.axis, labels[self.axis][self.start : self.stop : self.step])
+
+    def resized(self, node: Node, inputs: Sequence[Kept], output: Kept) -> Op:
+        kept = inputs[0][self.axis]
+        return replace(self, start=int(kept[: self.start].sum()), stop=int(kept[: self.stop].sum()))
+
+
+@dataclass(frozen=True)
+class Gather(AxisOp):
+    """Any fixed selection that is not a forward slice."""
+
+    indices: tuple[int, ...]
+
+    def infer(self, *shapes: Shape) -> Shape:
+        (shape,) = shapes
+        require(all(0 <= i < shape[self.axis] for i in self.indices), "an index is out of range")
+        return replaced(shape, self.axis, len(self.indices))
+
+    def write(self, node: Node, out: OnnxWriter) -> str:
+        return out.add("Gather", node.source, list(self.indices), axis=self.axis + 1)
+
+    def torch(self, node: Node, *inputs: Any, training: bool = False) -> Any:
+        return inputs[0][(*(slice(None),) * (self.axis + 1), list(self.indices))]
+
+    def lower(self, node: Node, loops: Lowering) -> Tensor:
+        source = loops.view(node.source)
+        result, done = loops.allocate(node.shape, source.inner), 0
+        while done < len(self.indices):
+            step, count = _even_run(self.indices[done:])
+            run = source.sliced(self.axis, self.indices[done], count, step)
+            loops.store(run, result.sliced(self.axis, done, count))
+            done += count
+        return result
+
+    def trace(self, node: Node, filters: FilterTrace) -> Labels:
+        labels = filters[node.source]
+        return relabelled(labels, self.axis, labels[self.axis][list(self.indices)])
+
+    def resized(self, node: Node, inputs: Sequence[Kept], output: Kept) -> Op:
+        moved = np.cumsum(inputs[0][self.axis]) - 1
+        return replace(self, indices=tuple(moved[list(self.indices)][output[self.axis]].tolist()))
+
+
+@dataclass(frozen=True)
+class Concat(AxisOp):
+    def infer(self, *shapes: Shape) -> Shape:
+        agree = len({replaced(shape, self.axis, 0) for shape in shapes}) == 1
+        require(agree, f"shapes {shapes} differ along other axes")
+        return replaced(shapes[0], self.axis, sum(shape[self.axis] for shape in shapes))
+
+    def write(self, node: Node, out: OnnxWriter) -> str:
+        return out.add("Concat", *map(out.batched, node.inputs), axis=self.axis + 1)
+
+    def torch(self, node: Node, *inputs: Any, training: bool = False) -> Any:
+        import torch
+
+        batch = inputs[node.inputs.index(node.source)].size(0)
+        parts = [
+            x if isinstance(value, Node) else x.expand(batch, *value.shape)
+            for x, value in zip(inputs, node.inputs, strict=True)
+        ]
+        return torch.cat(parts, self.axis + 1)
+
+    def lower(self, node: Node, loops: Lowering) -> Tensor:
+        parts = [loops.formula(value) for value in node.inputs]
+        starts = [0, *itertools.accumulate(part.shape[self.axis] for part in parts)][:-1]
+        ends = [
+            replaced(part.reach, self.axis, start + part.reach[self.axis])
+            for part, start in zip(parts, starts, strict=True)
+        ]
+        inner = loops.tensor(max(node.sources, key=lambda source: source.size)).inner
+        result = loops.allocate(tuple(map(max, zip(*ends, strict=True))), inner)
+        # In this order, each part overwrites the overhang of the one before.
+        for part, start in zip(parts, starts, strict=True):
+            loops.store(part, result.sliced(self.axis, start, part.shape[self.axis]))
+        return replace(result, shape=node.shape)
+
+    def trace(self, node: Node, filters: FilterTrace) -> Labels:
+        parts = [
+            filters[x][self.axis] if isinstance(x, Node) else np.zeros(x.shape[self.axis], int)
+            for x in node.inputs
+        ]
+        return relabelled(filters.align(node, self.axis), self.axis, np.concatenate(parts))
+
+
+@dataclass(frozen=True)
+class Pad(AxisOp):
+    ahead: int
+    behind: int
+    fill: float = 0.0
+
+    def infer(self, *shapes: Shape) -> Shape:
+        return replaced(shapes[0], self.axis, self.ahead + shapes[0][self.axis] + self.behind)
+
+    def before(self, axes: Axes, rank: int) -> Op | None:
+        # Padding belongs next to its consumer, which may absorb it.
+        return None
+
+    def _margins(self, node: Node) -> list[tuple[int, int]]:
+        margin = self.ahead, self.behind
+        return [margin if axis == self.axis else (0, 0) for axis in range(len(node.shape))]
+
+    def write(self, node: Node, out: OnnxWriter) -> str:
+        ahead, behind = zip(*self._margins(node), strict=True)
+        return out.add("Pad", node.source, [0, *ahead, 0, *behind], self.fill)
+
+    def torch(self, node: Node, *inputs: Any, training: bool = False) -> Any:
+        from torch.nn.functional import pad
+
+        sizes = [size for margin in self._margins(node)[::-1] for size in margin]
+        return pad(inputs[0], sizes, value=self.fill)
+
+    def lower(self, node: Node, loops: Lowering) -> Tensor:
+        return loops.padded(loops.tensor(node.source), self._margins(node), self.fill)
+
+    def trace(self, node: Node, filters: FilterTrace) -> Labels:
+        labels = filters[node.source]
+        return relabelled(labels, self.axis, np.pad(labels[self.axis], (self.ahead, self.behind)))
+
+
+def _even_run(indices: Sequence[int]) -> tuple[int, int]:
+    """The step and length of the evenly spaced run at the start."""
+    steps = np.diff(indices)
+    if not len(steps):
+        return 1, 1
+    breaks = np.flatnonzero(steps != steps[0])
+    return int(steps[0]), int(breaks[0]) + 1 if len(breaks) else len(indices)
+
+
+def take(x: Node, axis: int, indices: Sequence[int], name: str = "") -> Node:
+    """Selects positions along an axis, in the simplest form that does it."""
+    require(len(indices), "it selects nothing")
+    step, count = _even_run(indices)
+    if count < len(indices) or step < 1:
+        return Gather(axis, tuple(indices))(x, name=name)
+    if count == x.shape[axis] and indices[0] == 0 and step == 1:
+        return x
+    return Slice(axis, indices[0], indices[-1] + 1, step)(x, name=name)
+
+
+def pad(x: Node, axis: int, ahead: int, behind: int, fill: float = 0.0, name: str = "") -> Node:
+    """Pads an axis. A negative amount crops it."""
+    x = take(x, axis, range(max(-ahead, 0), x.shape[axis] - max(-behind, 0)), name)
+    ahead, behind = max(ahead, 0), max(behind, 0)
+    return Pad(axis, ahead, behind, fill)(x, name=name) if ahead or behind else x
+
+
+@reads("Slice")
+def _read_slice(node: OnnxNode) -> Node:
+    x, starts, ends = node.x, node.setting("starts", 1), node.setting("ends", 2)
+    axes = node.setting("axes", 3, range(len(starts)))
+    steps = node.setting("steps", 4, [1] * len(starts))
+    for axis, start, end, step in zip(map(node.axis, axes), starts, ends, steps, strict=True):
+        # Unlike Python, ONNX starts a backward slice at element 0 when the start is far below it.
+        start = max(start, -x.shape[axis])
+        x = take(x, axis, range(x.shape[axis])[start:end:step], node.name)
+    return x
+
+
+@reads("Split")
+def _read_split(node: OnnxNode) -> list[Node]:
+    axis = node.axis(node.get("axis", 0))
+    size = node.x.shape[axis]
+    sizes = node.setting("split", 1) or [-(-size // node.output_count)] * node.output_count
+    if sum(sizes) == size * node.exported_batch:
+        sizes = [part // node.exported_batch for part in sizes]
+    bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
+    return [take(node.x, axis, range(size)[start:stop], node.name) for start, stop in bounds]
+
+
+@reads("Gather")
+def _read_gather(node: OnnxNode) -> Node:
+    x, axis = node.x, node.axis(node.get("axis", 0))
+    indices = np.asarray(node.setting("indices", 1))
+    indices = np.where(indices < 0, indices + x.shape[axis], indices)
+    taken = take(x, axis, indices.ravel().tolist(), node.name)
+    return reshape(taken, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+@reads("Concat")
+def _read_concat(node: OnnxNode) -> Node:
+    axis = node.axis(node.get("axis"), len(node.value(0).shape))
+    parts = [one_trial_of(part, node) if axis else part for part in node.values if part.shape[axis]]
+
+    def strip_zeros(end: int) -> int:
+        size = 0
+        while _is_zero(parts[end]):
+            size += parts.pop(end).shape[axis]
+        return size
+
+    Concat(axis).infer(*(part.shape for part in parts))
+    ahead, behind = strip_zeros(0), strip_zeros(-1)
+    joined = Concat(axis)(*parts, name=node.name)
+    return pad(joined if len(parts) > 1 else joined.source, axis, ahead, behind, name=node.name)
+
+
+def _is_zero(value: Value) -> bool:
+    return isinstance(value, Constant) and not value.array.any()
+
+
+@reads("Pad")
+def _read_pad(node: OnnxNode) -> Node:
+    x, pads, mode = node.x, node.setting("pads", 1), node.get("mode", "constant")
+    require(mode in ("constant", "edge", "reflect", "wrap"), f"mode {mode!r} is not supported")
+    axes = [node.axis(axis) for axis in node.setting("axes", 3, range(len(x.shape)))]
+    for axis, ahead, behind in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        if mode == "constant":
+            x = pad(x, axis, ahead, behind, node.scalar("value", 2, 0.0), node.name)
+        else:
+            x = pad(x, axis, min(ahead, 0), min(behind, 0))
+            indices = np.pad(np.arange(x.shape[axis]), (max(ahead, 0), max(behind, 0)), mode)
+            x = take(x, axis, indices.tolist(), node.name)
+    return x
+
+
+@reads("Tile")
+def _read_tile(node: OnnxNode) -> Node:
+    x = node.x
+    for axis, repeats in enumerate(node.setting("repeats", 1)):
+        x = take(x, axis, list(range(x.shape[axis])) * repeats, node.name)
+    return x

@@ -1,0 +1,130 @@
+"""Average and max pooling."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from orbitalc.graph import Array, Constant, Node, Shape
+from orbitalc.loops.lowering import Lowering, Tensor, as_formula
+from orbitalc.loops.nest import NEUTRAL, fold, loop
+from orbitalc.loops.tensors import Formula
+from orbitalc.ops.arithmetic import binary
+from orbitalc.ops.base import require
+from orbitalc.ops.conv import Conv
+from orbitalc.ops.filters import FilterTrace, Labels
+from orbitalc.ops.indexing import pad
+from orbitalc.ops.reader import OnnxNode, reads
+from orbitalc.ops.window import Window, WindowOp, on_planes, read_windows
+from orbitalc.ops.writer import OnnxWriter
+
+
+@dataclass(frozen=True)
+class Pool(WindowOp):
+    """An average counts padding as zeros. A maximum ignores it."""
+
+    average: bool = True
+
+    @property
+    def title(self) -> str:
+        return "AveragePool" if self.average else "MaxPool"
+
+    def infer(self, *shapes: Shape) -> Shape:
+        return (shapes[0][0], *self.slide(shapes[0]))
+
+    def write(self, node: Node, out: OnnxWriter) -> str:
+        counting = {"count_include_pad": 1} if self.average else {}
+        return out.add(self.title, node.source, **self.onnx_attributes(), **counting)
+
+    def torch(self, node: Node, *inputs: Any, training: bool = False) -> Any:
+        from torch.nn.functional import avg_pool2d, max_pool2d
+
+        taps, stride = self.each("taps"), self.each("stride")
+        if self.average:
+            return avg_pool2d(self.torch_padded(inputs[0]), taps, stride)
+        x = self.torch_padded(inputs[0], -math.inf)
+        return max_pool2d(x, taps, stride, 0, self.each("dilation"))
+
+    @property
+    def run(self) -> int:
+        """The length of the back-to-back runs of samples that all windows are made of."""
+        time = self.time
+        return 1 if any(time.pads) or time.dilation > 1 else math.gcd(time.taps, time.stride)
+
+    def lower(self, node: Node, loops: Lowering) -> Tensor:
+        function = "add" if self.average else "max"
+        x, time = loops.tensor(node.source), self.time
+        if self.run > 1:
+            # Each run is folded once, where possible inside the loops that produce it.
+            runs = as_formula(x).pooled(function, 2, self.run)
+            runs = runs or loops.view(node.source).formula().pooled(function, 2, self.run)
+            assert runs is not None
+            x, time = runs, Window(time.taps // self.run, time.stride // self.run)
+        if not (self.rows.is_identity and time.is_identity):
+            view = loops.padded(x, [(0, 0), self.rows.pads, time.pads], NEUTRAL[function])
+            index = channel, row, sample = tuple(loop(size) for size in node.shape)
+            row_tap, tap = loop(self.rows.taps), loop(time.taps)
+            body = view.at(channel, self.rows.position(row, row_tap), time.position(sample, tap))
+            x = Formula(node.shape, index, fold(function, [row_tap, tap], body), view.inner)
+        x = as_formula(x)
+        return replace(x, expr=x.expr * (1 / math.prod(self.each("taps")))) if self.average else x
+
+    def trace(self, node: Node, filters: FilterTrace) -> Labels:
+        labels = list(filters[node.source])
+        for axis, window in enumerate(self.windows, 1):
+            if not window.is_identity:
+                filters.freeze(node, labels[axis], why="pools over them")
+                labels[axis] = np.zeros(node.shape[axis], int)
+        return tuple(labels)
+
+
+def _rounded_up(window: Window, size: int) -> Window:
+    """Adds the padding that `ceil_mode` implies. No window may start inside that padding."""
+    count = -((window.span - size - sum(window.pads)) // window.stride) + 1
+    count -= (count - 1) * window.stride >= size + window.ahead
+    needed = (count - 1) * window.stride + window.span - size - window.ahead
+    return replace(window, behind=max(needed, 0))
+
+
+def _counted(window: Window, size: int, declared: Window, count_padding: bool) -> Array:
+    """How many taps of each window count towards its average."""
+    taps = np.arange(window.taps) * window.dilation - window.ahead
+    positions = np.arange(window.output(size))[:, None] * window.stride + taps
+    low, high = (-declared.ahead, size + declared.behind) if count_padding else (0, size)
+    return ((positions >= low) & (positions < high)).sum(1)
+
+
+@reads("AveragePool", "MaxPool")
+def _read_pool(node: OnnxNode) -> Node:
+    average = node.op_type == "AveragePool"
+    declared = read_windows(node, node.get("kernel_shape"))
+    sizes, windows = node.x.shape[2:], declared
+    if node.get("ceil_mode", 0):
+        windows = list(map(_rounded_up, declared, sizes))
+
+    def pool(x: Node, rows: Window, time: Window) -> Node:
+        if rows.is_identity and time.is_identity:
+            return x
+        if average and max(rows.dilation, time.dilation) > 1:  # opset 17 has no such pooling
+            box = np.full((x.shape[0], 1, rows.taps, time.taps), 1 / (rows.taps * time.taps))
+            weight = Constant(box.astype(np.float32), f"{node.name}.box", "fixed")
+            return Conv(rows, time, x.shape[0])(x, weight, name=node.name)
+        planes = [rows, time]
+        for axis, window in enumerate(planes, 1):
+            if max(window.pads) >= window.taps:  # more than runtimes accept as an attribute
+                x = pad(x, axis, *window.pads, 0.0 if average else -math.inf)
+                planes[axis - 1] = replace(window, ahead=0, behind=0)
+        return Pool(planes[0], planes[1], average)(x, name=node.name)
+
+    result = on_planes(node.x, windows, pool)
+    for axis, window in enumerate(windows if average else []):
+        counts = _counted(window, sizes[axis], declared[axis], node.get("count_include_pad", 0))
+        require(counts.all(), "one of its windows holds only padding")
+        if (counts != window.taps).any():
+            shape = (-1, *[1] * (len(windows) - axis - 1))
+            factors = (window.taps / counts).astype(np.float32).reshape(shape)
+            result = binary("Mul", result, Constant(factors, f"{node.name}.edges", "fixed"))
+    return result
