@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from orbitalc.errors import CheckError
+from orbitalc.errors import CheckError, ModelError
 from orbitalc.export import to_onnx, with_free_batch
 from orbitalc.frontend.onnx_import import port_of, trial_input
 from orbitalc.graph import Array, Graph, Node, Port
@@ -21,6 +21,7 @@ Model = Callable[[Array], Sequence[Array]]
 
 # The largest error allowed, as a share of the largest output.
 TOLERANCE = 1e-4
+_REFERENCE_BATCH = 3
 
 
 def open_session(model: onnx.ModelProto, threads: int = 0, optimize: bool = True) -> Any:
@@ -41,35 +42,56 @@ def graph_model(graph: Graph) -> Model:
     return lambda trials: session.run(None, {graph.input_port.name: trials})
 
 
-def activations(graph: Graph, nodes: Sequence[Node], trials: Array) -> dict[Node, Array]:
-    """The values of these nodes on a batch."""
+def activations(graph: Graph, nodes: Sequence[Node], trials: Array) -> Iterator[dict[Node, Array]]:
+    """The values of these nodes, one trial at a time so that memory stays small."""
     nodes = list(dict.fromkeys(nodes))
     ports = tuple(Port(f"{graph.input_port.name}.probe{index}") for index in range(len(nodes)))
-    values = graph_model(replace(graph, outputs=tuple(nodes), output_ports=ports))(trials)
-    return dict(zip(nodes, values, strict=True))
+    model = graph_model(replace(graph, outputs=tuple(nodes), output_ports=ports))
+    for trial in trials:
+        yield {node: value[0] for node, value in zip(nodes, model(trial[None]), strict=True)}
 
 
-def file_model(model: onnx.ModelProto, batch: int | None = None) -> Model:
-    """A file as its author exported it, fed in batches of the size it declares, or of `batch`."""
+def file_model(model: onnx.ModelProto) -> Model:
+    """A file as its author exported it, fed in batches of the size it declares."""
     port = port_of(trial_input(model))
 
     def run(trials: Array) -> Sequence[Array]:
-        size = port.batch if isinstance(port.batch, int) else batch or len(trials)
+        size = port.batch if isinstance(port.batch, int) else min(len(trials), _REFERENCE_BATCH)
         filled = np.resize(trials, (-(-len(trials) // size) * size, *trials.shape[1:]))
         batches = np.split(filled.astype(port.dtype), len(filled) // size)
-        feeds = [{port.name: some} for some in batches]
         try:
-            session = open_session(model, optimize=False)
-            results = [session.run(None, feed) for feed in feeds]
-        except Exception:  # ONNX Runtime's errors share no base class
-            # It refuses some valid files: a newer opset, float64, dilation with SAME_UPPER.
-            from onnx.reference import ReferenceEvaluator
-
-            with np.errstate(all="ignore"):
-                results = [ReferenceEvaluator(model).run(None, feed) for feed in feeds]
+            results = _run_file(model, [{port.name: some} for some in batches])
+        except ModelError:
+            if size == 1 or isinstance(port.batch, int):
+                raise
+            # Some exports declare a free batch axis and still have the size 1 built in.
+            results = _run_file(model, [{port.name: x[None].astype(port.dtype)} for x in trials])
         return [np.concatenate(parts)[: len(trials)] for parts in zip(*results, strict=True)]
 
     return run
+
+
+def _run_file(model: onnx.ModelProto, feeds: list[dict[str, Array]]) -> list[Any]:
+    try:
+        session = open_session(model, optimize=False)
+        return [session.run(None, feed) for feed in feeds]
+    except Exception as refusal:  # neither runtime's errors share a base class
+        # ONNX Runtime refuses some valid files: a newer opset, float64, dilated SAME_UPPER.
+        from onnx.reference import ReferenceEvaluator
+
+        try:
+            with np.errstate(all="ignore"):
+                return [ReferenceEvaluator(model).run(None, feed) for feed in feeds]
+        except Exception:
+            raise ModelError(f"the source model does not run: {refusal}") from None
+
+
+def tolerance_of(model: onnx.ModelProto) -> float:
+    """How closely float32 arithmetic can be expected to match ONNX Runtime on this file."""
+    if any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in model.graph.initializer):
+        return 1e-2
+    # Its DFT is itself off by about 1e-4.
+    return 1e-3 if any(node.op_type == "DFT" for node in model.graph.node) else TOLERANCE
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from orbitalc.graph import Constant, Node, Shape, Value
+from orbitalc.graph import Array, Constant, Node, Shape, Value
 from orbitalc.loops.lowering import Lowering, Tensor
 from orbitalc.loops.nest import Buffer
 from orbitalc.loops.tensors import Formula, View
@@ -42,6 +42,9 @@ class Rearrange(Op):
 
     def inverse(self, rank: int) -> Axes:
         return tuple(self.axes.index(axis) if axis in self.axes else None for axis in range(rank))
+
+    def apply(self, array: Array) -> Array:
+        return array.transpose(self.order(array.ndim)).reshape(self.infer(array.shape))
 
     def infer(self, *shapes: Shape) -> Shape:
         (shape,) = shapes
@@ -170,7 +173,7 @@ def rearrange(value: V, axes: Sequence[int | None]) -> V:
     shape = op.infer(value.shape)
     result: Any
     if isinstance(value, Constant):
-        result = value.holding(value.array.transpose(op.order(len(value.shape))).reshape(shape))
+        result = value.holding(op.apply(value.array))
     elif isinstance(value, Node):
         source = value
         if isinstance(value.op, Rearrange):

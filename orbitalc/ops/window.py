@@ -60,6 +60,10 @@ class WindowOp(Op):
     def windows(self) -> tuple[Window, Window]:
         return self.rows, self.time
 
+    @property
+    def is_padded(self) -> bool:
+        return any(self.rows.pads + self.time.pads)
+
     def slide(self, shape: Shape) -> tuple[int, int]:
         require(len(shape) == 3, f"it needs filters, rows and time, not shape {shape}")
         return self.rows.output(shape[1]), self.time.output(shape[2])
@@ -76,8 +80,7 @@ class WindowOp(Op):
     def torch_padded(self, x: Any, fill: float = 0.0) -> Any:
         from torch.nn.functional import pad
 
-        pads = [*self.time.pads, *self.rows.pads]
-        return pad(x, pads, value=fill) if any(pads) else x
+        return pad(x, [*self.time.pads, *self.rows.pads], value=fill) if self.is_padded else x
 
 
 def read_windows(node: OnnxNode, kernel: Sequence[int]) -> list[Window]:

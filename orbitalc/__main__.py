@@ -1,0 +1,3 @@
+from orbitalc.cli import main
+
+main()

@@ -1,0 +1,123 @@
+"""The Python functions. Each command is a thin layer over the one of the same name."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from orbitalc.analysis.signals import probe_trials
+from orbitalc.data import Data, load_trials
+from orbitalc.errors import InputError
+from orbitalc.passes.prune import Budget
+from orbitalc.pipelines.artifact import Artifact, Report, seal, staged
+from orbitalc.pipelines.compilation import compile_into
+from orbitalc.pipelines.inspection import describe
+from orbitalc.pipelines.source import check_import, open_source
+from orbitalc.pipelines.timing import time_artifact
+from orbitalc.pipelines.verification import verify_artifact
+from orbitalc.report.page import write_page
+from orbitalc.targets import get_target, target_names
+from orbitalc.targets.base import Job, Runner
+
+PathLike = str | os.PathLike[str]
+_PROBES = 16
+
+
+def compile(
+    model: Any,
+    example_input: Any = None,
+    *,
+    target: str,
+    prune: float = 0.0,
+    widths: Mapping[str, int] | None = None,
+    round_to: int = 1,
+    data: Data | None = None,
+    output: PathLike | None = None,
+    input_shape: Sequence[int] | None = None,
+    **options: str,
+) -> Artifact:
+    """Prunes, rewrites and emits a model, and checks the result.
+
+    Parameters
+    ----------
+    model : path or torch.nn.Module
+        An ONNX file, a `.pt2` file, or a module.
+    example_input : array or tensor
+        A batch in the shape that a module takes.
+    target : str
+        One of `list_targets()`.
+    prune : float
+        The share of each group's filters to remove, from 0 to below 1.
+    widths : mapping
+        The number of filters to keep in the groups it names. `inspect` lists the groups.
+    round_to : int
+        Rounds the widths of the other groups to a multiple of this.
+    data : path or array
+        Trials as the network takes them, for ranking filters, measuring ranges and checking.
+    output : path
+        The artifact's folder. The default is `build/MODEL-TARGET`.
+    input_shape : sequence of int
+        The shape of one trial, for a file that leaves it open.
+    **options
+        The target's own, such as `cpu="cortex-m"`.
+    """
+    budget, known = Budget(prune, widths or {}, round_to), get_target(target).options
+    if unknown := sorted(options.keys() - known):
+        raise InputError(f"target {target} has no option {unknown[0]!r}")
+    source = open_source(model, example_input, input_shape)
+    if data is None:
+        trials = probe_trials(source.graph, _PROBES)
+    else:
+        trials = load_trials(data, source.graph.input.shape, "train")
+    destination = Path("build", f"{source.name}-{target}") if output is None else Path(output)
+    job = Job(source.name, destination, trials, data is not None, options)
+    with staged(destination, source.path) as folder:
+        report = compile_into(folder, source, target, budget, job)
+        write_page(folder, report)
+        report = seal(folder, report)
+    return Artifact(destination, report)
+
+
+def load(artifact: PathLike, threads: int | None = None) -> Runner:
+    """A function from a batch of trials to the outputs. By default, batches use all cores."""
+    return Artifact.open(artifact).runner(threads)
+
+
+def inspect(
+    model: Any, example_input: Any = None, *, input_shape: Sequence[int] | None = None
+) -> Report:
+    """The model's layers, parameters, multiply-adds and prunable groups."""
+    return describe(open_source(model, example_input, input_shape))
+
+
+def verify(artifact: PathLike, data: Data | None = None) -> Report:
+    """Compares an artifact with its reference. Raises CheckError if they differ."""
+    return verify_artifact(Artifact.open(artifact), data)
+
+
+def bench(artifact: PathLike, batch: int = 256, seconds: float = 2.0) -> Report:
+    """Latency on one thread beside ONNX Runtime on the source, and throughput on all cores."""
+    return time_artifact(Artifact.open(artifact), batch, seconds)
+
+
+def list_targets() -> list[Report]:
+    """Each target, and whether this machine can build and run it."""
+    targets = {name: get_target(name) for name in target_names()}
+    return [
+        {"name": name, "summary": target.summary, **asdict(target.availability())}
+        for name, target in targets.items()
+    ]
+
+
+def to_torch(
+    model: Any, example_input: Any = None, *, input_shape: Sequence[int] | None = None
+) -> Any:
+    """The model as a trainable `torch.fx.GraphModule`, in eval mode."""
+    from orbitalc.frontend.torch_view import to_module
+
+    source = open_source(model, example_input, input_shape)
+    check_import(source)
+    return to_module(source.graph)

@@ -1,0 +1,127 @@
+"""An artifact is a folder whose report.json lists the files that orbitalc wrote there."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orbitalc.errors import InputError
+from orbitalc.targets import get_target
+from orbitalc.targets.base import Runner
+
+FORMAT_VERSION = 1
+REPORT_FILE = "report.json"
+SOURCE_FILE = "source.onnx"
+PRUNED_FILE = "pruned.onnx"
+
+Report = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A compiled model. It can stand in for its path."""
+
+    path: Path
+    report: Report
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Artifact({str(self.path)!r})"
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str]) -> Artifact:
+        path = Path(folder)
+        try:
+            report = json.loads((path / REPORT_FILE).read_bytes())
+            version, _ = int(report["format_version"]), (report["target"], dict(report["files"]))
+        except OSError:
+            raise InputError(f"{path} is not an artifact: it has no {REPORT_FILE}") from None
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{path / REPORT_FILE} is damaged, or is not orbitalc's") from None
+        if version > FORMAT_VERSION:
+            raise InputError(f"{path} has format version {version}; upgrade orbitalc to open it")
+        return cls(path, report)
+
+    @property
+    def reference(self) -> Path:
+        """The model that the artifact must match."""
+        return self.path / (PRUNED_FILE if self.report["pruning"] else SOURCE_FILE)
+
+    def changed_files(self) -> list[str]:
+        present = {path.name: path for path in self.path.iterdir() if path.is_file()}
+        listed = self.report["files"].items()
+        return [name for name, sha in listed if name not in present or _sha(present[name]) != sha]
+
+    def runner(self, threads: int | None = None) -> Runner:
+        if threads is None:
+            threads = (
+                len(os.sched_getaffinity(0))
+                if hasattr(os, "sched_getaffinity")
+                else os.cpu_count() or 1
+            )
+        if threads < 1:
+            raise InputError(f"threads must be at least 1, not {threads}")
+        return get_target(self.report["target"]).open(self.path, self.report["details"], threads)
+
+
+def seal(folder: Path, report: Report) -> Report:
+    """Writes report.json, with a checksum for each other file."""
+    files = {path.name: _sha(path) for path in sorted(folder.iterdir())}
+    sealed = {"format_version": FORMAT_VERSION, **report, "files": files}
+    (folder / REPORT_FILE).write_text(json.dumps(sealed, indent=2) + "\n", encoding="utf-8")
+    return sealed
+
+
+@contextmanager
+def staged(destination: Path, source: Path | None) -> Iterator[Path]:
+    """An empty folder whose files reach `destination` only if the block succeeds."""
+    destination = destination.resolve()
+    if destination.exists() and not destination.is_dir():
+        raise InputError(f"the output {destination} is a file, not a folder")
+    if source and source.resolve() in {destination / name for name in _owned(destination)}:
+        raise InputError(f"{source} would be replaced by its own output; choose another folder")
+    home = destination if destination.exists() else destination.parent
+    home.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".orbitalc-", dir=home) as scratch:
+        folder = Path(scratch, "artifact")
+        folder.mkdir()
+        yield folder
+        if destination.exists():
+            _replace_files(folder, destination)
+        else:
+            folder.rename(destination)
+
+
+def _replace_files(folder: Path, destination: Path) -> None:
+    """Moves the files in one by one, so that those the user keeps there are never touched."""
+    owned, present = _owned(destination), set(os.listdir(destination))
+    fresh = set(os.listdir(folder))
+    if foreign := sorted(fresh & present - owned):
+        raise InputError(
+            f"{destination} holds {', '.join(foreign)}, which orbitalc did not write and will not "
+            "replace; choose another folder"
+        )
+    for name in sorted(fresh, key=lambda name: name == REPORT_FILE):
+        (folder / name).replace(destination / name)
+    for name in owned & present - fresh:
+        (destination / name).unlink()
+
+
+def _owned(folder: Path) -> set[str]:
+    try:
+        return {REPORT_FILE, *Artifact.open(folder).report["files"]}
+    except InputError:
+        return set()
+
+
+def _sha(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

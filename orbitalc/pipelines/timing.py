@@ -1,0 +1,74 @@
+"""Times an artifact beside ONNX Runtime on the source model."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+
+from orbitalc.analysis.signals import probe_trials
+from orbitalc.equivalence import open_session
+from orbitalc.errors import InputError, MissingToolError
+from orbitalc.graph import Array
+from orbitalc.pipelines.artifact import SOURCE_FILE, Artifact, Report
+from orbitalc.pipelines.source import Source, open_source
+
+_ROUNDS = 8
+
+
+def time_calls(calls: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, Array]:
+    """Seconds for each call made. Contenders take turns, so a busy spell slows them alike."""
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(_ROUNDS):
+        for name, call in calls.items():
+            call()  # brings its code and data back into the cache
+            now = time.perf_counter()
+            stop = now + seconds / _ROUNDS / len(calls)
+            while now < stop:
+                start = time.perf_counter()
+                call()
+                now = time.perf_counter()
+                samples[name].append(now - start)
+    return {name: np.array(times) for name, times in samples.items()}
+
+
+def time_artifact(artifact: Artifact, batch: int, seconds: float) -> Report:
+    if batch < 1 or not 0 < seconds < np.inf:
+        raise InputError("the batch size and the time must be above zero")
+    single = artifact.runner(threads=1)
+    if single.simulated:
+        raise MissingToolError(
+            f"this machine can only imitate {artifact.report['target']}, so a timing would mean "
+            "nothing; run bench on the hardware"
+        )
+    source = open_source(artifact.path / SOURCE_FILE, None, artifact.report["input_shape"])
+    trials = probe_trials(source.graph, batch)
+    calls = {"artifact": partial(single, trials[:1]), **_baseline(source, trials[:1])}
+    times = time_calls(calls, seconds / 2)
+    (batched,) = time_calls({"": partial(artifact.runner(), trials)}, seconds / 2).values()
+    latency = float(np.median(times["artifact"]))
+    baseline = float(np.median(times["source"])) if "source" in times else None
+    return {
+        "runtime": single.runtime,
+        "latency_us": latency * 1e6,
+        "latency_p99_us": float(np.percentile(times["artifact"], 99)) * 1e6,
+        "source_latency_us": baseline and baseline * 1e6,
+        "speedup": baseline and baseline / latency,
+        "batch": batch,
+        "trials_per_second": batch / float(np.median(batched)),
+    }
+
+
+def _baseline(source: Source, trial: Array) -> dict[str, Callable[[], object]]:
+    """ONNX Runtime on one trial of the source, if it can run that."""
+    port = source.graph.input_port
+    try:
+        call = partial(
+            open_session(source.model, 1).run, None, {port.name: trial.astype(port.dtype)}
+        )
+        call()
+    except Exception:  # ONNX Runtime's errors share no base class
+        return {}
+    return {"source": call}

@@ -1,0 +1,103 @@
+"""Prints results to a terminal."""
+
+from __future__ import annotations
+
+import rich.box
+import rich.table
+from rich.console import Console
+
+from orbitalc.pipelines.artifact import Artifact, Report
+from orbitalc.report import summary
+from orbitalc.report.summary import Table
+
+
+def _printable(text: str) -> str:
+    """Names come from files, and may hold a terminal's control codes."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _print(*items: str | Table) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 240  # a pipe has no width, and names should reach it whole
+    for item in items:
+        if isinstance(item, str):
+            console.print(_printable(item), soft_wrap=True)
+        elif item.rows:
+            table = rich.table.Table(box=rich.box.SIMPLE_HEAD)
+            for heading in item.headings:
+                side: rich.console.JustifyMethod = "right" if heading in item.numeric else "left"
+                table.add_column(heading, justify=side, overflow="fold")
+            for row in item.rows:
+                table.add_row(*map(_printable, row))
+            console.print(table)
+
+
+def _shape(sizes: list[int]) -> str:
+    return " x ".join(map(str, sizes)) or "1"
+
+
+def show_compile(artifact: Artifact) -> None:
+    report = artifact.report
+    _print(
+        f"Compiled {report['model']} for {report['target']} into {artifact.path}",
+        summary.savings(report),
+        summary.pruned_groups(report),
+        summary.verification(report["verification"]),
+        *report["notes"],
+    )
+
+
+def show_model(model: Report) -> None:
+    layers = [
+        [layer["name"], layer["operator"], _shape(layer["shape"])]
+        + [f"{layer[key]:,}" if layer[key] else "" for key in ("parameters", "macs")]
+        for layer in model["layers"]
+    ]
+    groups = [
+        [
+            group["name"],
+            str(group["width"]),
+            ", ".join(str(layer["filters"]) for layer in group["layers"]),
+            ("partly: " if group["prunable"] else "no: ") + reason
+            if (reason := group["reason"])
+            else "yes",
+        ]
+        for group in model["groups"]
+    ]
+    _print(
+        f"{model['model']}: trials of {_shape(model['input_shape'])}, "
+        f"{model['parameters']:,} parameters, {model['macs']:,} multiply-adds",
+        Table(["layer", "operator", "output", "parameters", "multiply-adds"], layers),
+        Table(["group", "width", "filters in its layers", "prunable"], groups),
+    )
+
+
+def show_verification(check: Report) -> None:
+    _print(summary.verification(check))
+
+
+def show_timing(timing: Report) -> None:
+    versus = "ONNX Runtime cannot run one trial of the source, so there is no speed-up to show."
+    if timing["speedup"]:
+        versus = (
+            f"Speed-up: {timing['speedup']:.1f}x over ONNX Runtime on the source model "
+            f"({timing['source_latency_us']:,.1f} us)."
+        )
+    _print(
+        f"Latency: {timing['latency_us']:,.1f} us for one trial on one thread with "
+        f"{timing['runtime']} (median; 99th percentile {timing['latency_p99_us']:,.1f} us).",
+        versus,
+        f"Throughput: {timing['trials_per_second']:,.0f} trials/s in batches of {timing['batch']} "
+        "on all cores.",
+    )
+
+
+def show_targets(targets: list[Report]) -> None:
+    rows = [
+        [target["name"], target["summary"]]
+        + ["yes" if target[key] else "no" for key in ("can_build", "can_run")]
+        + [target["note"]]
+        for target in targets
+    ]
+    _print(Table(["target", "emits", "builds here", "runs here", ""], rows))

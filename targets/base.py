@@ -1,0 +1,87 @@
+"""What a back end provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from numpy.typing import ArrayLike
+
+from orbitalc.data import as_batch
+from orbitalc.equivalence import TOLERANCE
+from orbitalc.graph import Array, Graph, Shape
+
+MODEL_FILE = "model.onnx"
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a target may know about the compile beyond the graph."""
+
+    name: str  # the model's, as the user spelled it
+    destination: Path  # where the artifact will be once it is complete
+    trials: Array  # the user's training trials, or made-up ones
+    has_data: bool
+    options: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Emitted:
+    """`details` goes into report.json and comes back to `open`. `notes` go into the summary."""
+
+    details: Mapping[str, Any] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Availability:
+    can_build: bool
+    can_run: bool
+    note: str = ""
+
+
+class Runner(ABC):
+    """A loaded artifact. Call it with a batch of any size, from any thread."""
+
+    # What does the arithmetic, for reports.
+    runtime: str
+    # True if it imitates hardware that is not here, so that its timings mean nothing.
+    simulated = False
+
+    def __init__(self, input_shape: Shape) -> None:
+        self.input_shape = input_shape
+
+    @abstractmethod
+    def run(self, trials: Array) -> Sequence[Array]:
+        """Every output, for contiguous float32 trials of the right shape."""
+
+    def __call__(self, trials: ArrayLike) -> Any:
+        """The output, or a tuple if the model has several."""
+        outputs = self.run(as_batch(trials, self.input_shape))
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+class Target(ABC):
+    summary: ClassVar[str]
+    # The largest error against the reference, as a share of its largest output.
+    tolerance: ClassVar[float] = TOLERANCE
+    # The keys of `Job.options` that it understands.
+    options: ClassVar[tuple[str, ...]] = ()
+
+    def prepare(self, graph: Graph, job: Job) -> Graph:
+        """Runs the target's own passes. The result is saved as `MODEL_FILE`."""
+        return graph
+
+    def emit(self, graph: Graph, folder: Path, job: Job) -> Emitted:
+        """Writes its other files directly into `folder`, and builds what this machine can."""
+        return Emitted()
+
+    @abstractmethod
+    def open(self, folder: Path, details: Mapping[str, Any], threads: int) -> Runner:
+        """Loads an artifact without running any code that it holds."""
+
+    def availability(self) -> Availability:
+        return Availability(can_build=True, can_run=True)

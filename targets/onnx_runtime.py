@@ -1,0 +1,41 @@
+"""The `onnx` target: the optimized graph as one file, run by ONNX Runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from orbitalc.equivalence import open_session
+from orbitalc.frontend.onnx_file import read_onnx
+from orbitalc.frontend.onnx_import import port_of, trial_input
+from orbitalc.graph import Array
+from orbitalc.targets.base import MODEL_FILE, Runner, Target
+
+
+class OnnxRunner(Runner):
+    """Runs a model that orbitalc exported, at any batch size whatever size it declares."""
+
+    runtime = "ONNX Runtime"
+
+    def __init__(self, model: onnx.ModelProto, threads: int, optimize: bool = True) -> None:
+        declared = trial_input(model)
+        super().__init__(tuple(dim.dim_value for dim in declared.type.tensor_type.shape.dim[1:]))
+        self._port = port_of(declared)
+        for value in (declared, *model.graph.output):
+            value.type.tensor_type.shape.dim[0].dim_param = "batch"
+        self._session = open_session(model, threads, optimize)
+
+    def run(self, trials: Array) -> Sequence[Array]:
+        feed = {self._port.name: trials.astype(self._port.dtype, copy=False)}
+        outputs: list[Array] = self._session.run(None, feed)
+        return outputs
+
+
+class OnnxTarget(Target):
+    summary = "one optimized ONNX file for any runtime"
+
+    def open(self, folder: Path, details: Mapping[str, Any], threads: int) -> Runner:
+        return OnnxRunner(read_onnx(folder / MODEL_FILE), threads)
