@@ -1,0 +1,1 @@
+"""The `cpu` target: generated C, built by the system compiler."""

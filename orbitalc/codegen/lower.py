@@ -1,0 +1,62 @@
+"""Lowers a graph to fused loop nests."""
+
+from __future__ import annotations
+
+from orbitalc.codegen.machine import Machine
+from orbitalc.codegen.striped_conv import choose_plan, lower_striped
+from orbitalc.graph import Graph, Node
+from orbitalc.loops.lowering import Lowering
+from orbitalc.loops.nest import Buffer, Program, walk
+from orbitalc.loops.tensors import Formula, View
+from orbitalc.ops import BatchNorm, Conv, Pool
+
+# Longer chains of element-wise operators are cut, so that no kernel grows without bound.
+_LARGEST_FORMULA = 120
+
+
+def lower(graph: Graph, machine: Machine) -> Program:
+    loops = Lowering(machine.lanes)
+    trial = Buffer(graph.input.size, "input")
+    loops.tensors[graph.input] = View.dense(trial, graph.input.shape)
+    fused = _fused_nodes(graph)
+    for node in graph.nodes:
+        loops.label = graph.names[node]
+        plan = isinstance(node.op, Conv) and choose_plan(node, machine, _pooling(graph, node))
+        tensor = lower_striped(node, plan, loops) if plan else node.op.lower(node, loops)
+        loops.tensors[node] = tensor
+        if node not in fused or (
+            isinstance(tensor, Formula) and len(walk([tensor.expr])) > _LARGEST_FORMULA
+        ):
+            loops.view(node)
+    outputs = tuple(Buffer(node.size, "output") for node in graph.outputs)
+    for node, buffer in zip(graph.outputs, outputs, strict=True):
+        loops.label = graph.names[node]
+        loops.store_exactly(loops.tensor(node), View.dense(buffer, node.shape))
+    return Program((trial,), outputs, tuple(loops.stages))
+
+
+def _fused_nodes(graph: Graph) -> set[Node]:
+    """Nodes that can stay formulas without being computed twice.
+
+    They have one reader, or element-wise readers that meet again, as in `x * sigmoid(x)`.
+    """
+    fused: set[Node] = set()
+    ends: dict[Node, Node] = {}
+    for node in reversed(graph.nodes):
+        users, ends[node] = graph.users[node], node
+        if len(users) + graph.outputs.count(node) == 1:
+            fused.add(node)
+        elementwise = all(user.op.pointwise and user.shape == node.shape for user in users)
+        if elementwise and node not in graph.outputs and len({ends[user] for user in users}) == 1:
+            fused.add(node)
+            ends[node] = ends[users[0]]
+    return fused
+
+
+def _pooling(graph: Graph, node: Node) -> int:
+    """The run of samples that a pooling layer will fold after this node's activation."""
+    while (users := graph.users[node]) and users[-1].shape == node.shape:
+        if not (users[-1].op.pointwise or isinstance(users[-1].op, BatchNorm)):
+            break
+        node = users[-1]
+    return users[0].op.run if len(users) == 1 and isinstance(users[0].op, Pool) else 1

@@ -1,0 +1,65 @@
+"""The system's C compiler, and the processor that it builds for."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from orbitalc.codegen.machine import MACHINES, Machine
+from orbitalc.errors import MissingToolError
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """`macros` are those it predefines, which name its version and every processor feature."""
+
+    command: tuple[str, ...]
+    macros: str
+
+    def defines(self, macro: str) -> bool:
+        return f"#define {macro} " in self.macros
+
+    @property
+    def machine(self) -> Machine:
+        known = {"__AVX512F__": "avx512", "__AVX2__": "avx2", "__ARM_NEON": "neon"}
+        return MACHINES[next((known[macro] for macro in known if self.defines(macro)), "sse")]
+
+    def build_library(self, source: Path, library: Path, entry_point: str) -> None:
+        """The library exports `entry_point` under the name `model_run`."""
+        flags = ["-O2", "-ffp-contract=fast", "-fPIC", "-shared", f"-D{entry_point}=model_run"]
+        if not self.defines("__clang__"):
+            # The loops are vectorized already, and GCC's tuning for Zen would split multiply-adds.
+            flags += ["-fno-tree-vectorize", "--param=avoid-fma-max-bits=0"]
+        _run([*self.command, *flags, str(source.resolve()), "-o", str(library.resolve())])
+
+
+def system_toolchain() -> Toolchain:
+    return _toolchain(os.environ.get("CC") or "cc", os.environ.get("PATH"))
+
+
+@cache
+def _toolchain(compiler: str, path: str | None) -> Toolchain:
+    program, *own_flags = shlex.split(compiler)
+    if not shutil.which(program, path=path):
+        raise MissingToolError(
+            f"the cpu target needs a C compiler, and {program!r} was not found; install GCC or "
+            "Clang (Debian: apt install gcc; macOS: xcode-select --install), or set CC"
+        )
+    native = "-mcpu=native" if platform.machine() in ("aarch64", "arm64") else "-march=native"
+    command = (program, native, *own_flags)
+    return Toolchain(command, _run([*command, "-dM", "-E", "-x", "c", os.devnull]))
+
+
+def _run(command: list[str]) -> str:
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if result.returncode:
+        raise MissingToolError(
+            f"the C compiler failed: {shlex.join(command)}: {result.stderr[:800]}"
+        )
+    return result.stdout
