@@ -125,7 +125,13 @@ class _Renderer:
         across, neutral = inner is self.tiling.lane, f"splat({c_float(NEUTRAL[fold.function])})"
         stride, span = self.tiling.stride(inner), self.tiling.span(inner)
         ways = min(span, inner.extent + stride - 1) // stride if across else 1
-        totals = [[self.define(neutral, "total") for _ in range(ways)] for _ in points]
+        before = _Block(self, points)
+        firsts = [
+            before.value(fold.start, at) if fold.start else neutral for at in range(len(points))
+        ]
+        totals = [
+            [self.define(neutral if across else x, "total") for _ in range(ways)] for x in firsts
+        ]
 
         def steps(starts: range) -> None:
             offsets = [min(start, max(inner.extent - stride, 0)) for start in starts]
@@ -149,10 +155,11 @@ class _Renderer:
         if not across:
             return [total for (total,) in totals]
         results = []
-        for first, *others in totals:
+        for (total, *others), first in zip(totals, firsts, strict=True):
             for other in others:
-                self.line(f"{first} = {_call(fold.function, [first, other])};")
-            results.append(self.define(f"{fold.function}_across({first})"))
+                self.line(f"{total} = {_call(fold.function, [total, other])};")
+            whole_vector = f"{fold.function}_across({total})"
+            results.append(self.define(_call(fold.function, [first, whole_vector])))
         return results
 
     def _parameter(self, argument: Load, written: bool = False) -> str:
@@ -253,7 +260,8 @@ class _Block:
             text = f"gather({self._place(load, offset)}, {step}, {tiling.filled})"
         else:
             text = f"splat(*({self._place(load, offset)}))"
-        self.loaded[load, offset] = self.out.define(text)
+        reused = step and self._offsets(load).count(offset) > 1
+        self.loaded[load, offset] = self.out.define(f"held({text})" if reused else text)
         return self.loaded[load, offset]
 
     def _place(self, access: Load, offset: int) -> str:

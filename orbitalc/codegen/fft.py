@@ -68,6 +68,9 @@ class Transform:
         for real, imaginary in middle:
             planes += [real, imaginary, self._sum((1, real), (1, imaginary))][: 4 - width]
         self._planes = [plane for plane in planes if plane]
+        # Even and odd frequencies share no arithmetic, only the samples.
+        frequencies = [0, size // 2, *np.repeat(range(1, size // 2), 4 - width).tolist()]
+        self.is_odd = [frequency % 2 == 1 for frequency in frequencies]
         self.planes, self.instructions = len(self._planes), len(self._tape)
 
     def forward(self, samples: Sequence[Expr]) -> list[Expr]:

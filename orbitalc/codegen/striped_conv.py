@@ -23,7 +23,7 @@ from orbitalc.ops import Conv
 
 _FFT_SIZES = (8, 12, 16, 24, 32, 48, 64, 96, 128)
 _FRUGAL_FFT_SIZES = (8, 16, 32)
-_L1_BYTES, _L2_BYTES = 32 * 1024, 400 * 1024
+_L1_BYTES, _L2_BYTES = 28 * 1024, 400 * 1024
 
 
 @dataclass(frozen=True)
@@ -106,13 +106,13 @@ def _cycles(problem: _Problem, plan: Plan, machine: Machine, pooling: int) -> fl
     fft, blocks = plan.fft, problem.blocks(plan)
     made = problem.outputs * blocks * problem.dilation
     read = problem.inputs * (blocks + plan.partitions - 1) * problem.dilation
-    spills = 0.1 * max(math.log2(fft.size / machine.registers) + 0.5, 0)
-    cycles += (made + read) * (fft.instructions * (0.36 + spills) + 0.5 * fft.planes)
+    spills = 0.16 * max(math.log2(fft.size / machine.registers), 0)
+    cycles += (made + read) * (fft.instructions * (0.1 + spills) + fft.planes)
     weights = pairs * plan.partitions * fft.planes * fft.width
     reuse = blocks * problem.dilation
     products = weights * reuse * (0.52 + 0.25 / reuse) + made * fft.planes
     spectra = (made + read) * fft.planes * machine.lanes * 4
-    bytes_per_cycle = 24 if spectra + 4 * weights < _L2_BYTES else 11
+    bytes_per_cycle = 32 if spectra + 4 * weights < _L2_BYTES else 18
     traffic = (2 * spectra * (spectra > _L1_BYTES) + 4 * weights) / bytes_per_cycle
     return cycles + max(products, traffic) + 0.4 * min(products, traffic)
 
@@ -134,17 +134,18 @@ def lower_striped(node: Node, plan: Plan, loops: Lowering) -> Formula:
     stripes = _scratch(problem.inputs, needed, lanes)
     position = op.rows.position(row, row_tap), lane * plan.stripe + sample
     target = stripes.at(channel * op.rows.taps + row_tap, sample, lane)
-    kernels = [Kernel((Store(target, x.at(group * depth + channel, *position)),))]
+    to_stripes = Kernel((Store(target, x.at(group * depth + channel, *position)),))
 
-    weight = node.constants[0].array.reshape(op.groups, problem.outputs, problem.inputs, -1)
+    weight, *biases = (constant.array for constant in node.constants)
+    weight = weight.reshape(op.groups, problem.outputs, problem.inputs, -1)
+    bias = np.reshape(biases or np.zeros(node.shape[0]), weight.shape[:2])
     convolve = _by_fft if plan.fft else _directly
-    result = convolve(problem, plan, stripes, weight, group, kernels)
+    more, result = convolve(problem, plan, stripes, weight, bias, group)
 
     made, sample = loop(problem.outputs), loop(plan.stripe)
     index = group * problem.outputs + made, row, lane * plan.stripe + sample
     value = result.at(made, sample, lane)
-    biased = value + loops.view(node.inputs[2]).at(index[0]) if len(node.inputs) > 2 else value
-    return Formula(node.shape, index, biased, 2, tuple(kernels), axes_of(group, row))
+    return Formula(node.shape, index, value, 2, (to_stripes, *more), axes_of(group, row))
 
 
 def _scratch(*shape: int) -> View:
@@ -159,22 +160,20 @@ def _loops(shape: Shape) -> list[Affine]:
 
 
 def _directly(
-    problem: _Problem, plan: Plan, x: View, weight: Array, group: Affine, kernels: list[Kernel]
-) -> View:
+    problem: _Problem, plan: Plan, x: View, weight: Array, bias: Array, group: Affine
+) -> tuple[list[Kernel], View]:
     result = _scratch(problem.outputs, plan.stripe, x.shape[-1])
     made, sample, lane = _loops(result.shape)
     source, tap = loop(problem.inputs), loop(problem.taps)
     signal = x.at(source, sample + tap * problem.dilation, lane)
     product = signal * constant_view(weight).at(group, made, source, tap)
-    kernels.append(
-        Kernel((Store(result.at(made, sample, lane), fold("add", [source, tap], product)),))
-    )
-    return result
+    total = fold("add", [source, tap], product, constant_view(bias).at(group, made))
+    return [Kernel((Store(result.at(made, sample, lane), total),))], result
 
 
 def _by_fft(
-    problem: _Problem, plan: Plan, x: View, weight: Array, group: Affine, kernels: list[Kernel]
-) -> View:
+    problem: _Problem, plan: Plan, x: View, weight: Array, bias: Array, group: Affine
+) -> tuple[list[Kernel], View]:
     """A dilated kernel sees `dilation` interleaved signals, here called phases."""
     fft, blocks, phases, lanes = plan.fft, problem.blocks(plan), problem.dilation, x.shape[-1]
     assert fft is not None
@@ -193,21 +192,29 @@ def _by_fft(
     source, phase, block, lane = _loops((problem.inputs, phases, read, lanes))
     samples = [x.at(source, time(block, phase, n), lane) for n in range(fft.size)]
     targets = [spectra.at(*index) for index in planes(source, phase, block, lane)]
-    kernels.append(Kernel(tuple(map(Store, targets, fft.forward(samples)))))
+    stores = list(map(Store, targets, fft.forward(samples)))
+    # Each half fits in registers where the whole would spill.
+    halves = [
+        [store for store, odd in zip(stores, fft.is_odd, strict=True) if odd == half]
+        for half in (False, True)
+    ]
+    forward = [Kernel(tuple(part)) for part in (halves if fft.size >= 24 else [stores])]
 
     index = frequency, made, phase, block, lane = _loops(products.shape)
     source, part = loop(width * problem.inputs), loop(plan.partitions)
     factor = constant_view(_spectra(weight, plan, fft)).at(group, frequency, made, source, part)
-    total = fold(
-        "add", [source, part], spectra.at(frequency, source, phase, block + part, lane) * factor
-    )
-    kernels.append(Kernel((Store(products.at(*index), total),)))
+    product = spectra.at(frequency, source, phase, block + part, lane) * factor
+    # The first plane is the mean of a block, so that is where a bias goes.
+    offsets = np.zeros((len(bias), *products.shape[:2]))
+    offsets[:, 0, ::width] = bias
+    total = fold("add", [source, part], product, constant_view(offsets).at(group, frequency, made))
+    multiply = Kernel((Store(products.at(*index), total),))
 
     made, phase, block, lane = _loops((problem.outputs, phases, blocks, lanes))
     loaded = [products.at(*index) for index in planes(made, phase, block, lane)]
     targets = [result.at(made, time(block, phase, n), lane) for n in range(plan.hop)]
-    kernels.append(Kernel(tuple(map(Store, targets, fft.inverse(loaded, plan.hop)))))
-    return result
+    inverse = Kernel(tuple(map(Store, targets, fft.inverse(loaded, plan.hop))))
+    return [*forward, multiply, inverse], result
 
 
 def _spectra(weight: Array, plan: Plan, fft: Transform) -> Array:

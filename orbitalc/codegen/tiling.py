@@ -125,14 +125,20 @@ class _Search:
         if lane in self.folded:
             yield from ((lane, count) for count in (1, 2, 4))
             return
-        yield max(self.folded, key=lambda axis: axis.extent, default=None), 1
+        longest = max(self.folded, key=lambda axis: axis.extent, default=None)
+        yield longest, 1
+        if longest and longest.extent <= 4:
+            yield longest, longest.extent
         for axis, load in itertools.product(self.folded, self.body.loads):
             step = load.address.step(axis)
             if load.buffer.kind == "constant" or not step:
                 continue
             if step == 1 and load.address.step(lane) not in (0, 1):
                 yield axis, min(axis.extent, 4)
-            elif any(other is not lane and load.address.step(other) == step for other in tile):
+            elif any(
+                load.address.step(a) * (self.machine.lanes if a is lane else 1) == step
+                for a in tile
+            ):
                 yield from ((axis, count) for count in range(2, min(axis.extent, 8) + 1))
 
     def _cycles(self, tiling: Tiling) -> float:

@@ -130,15 +130,16 @@ class Call(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Fold(Expr):
-    """`body` combined over `axes` by add, max or min. A kernel holds at most one."""
+    """`start` and `body` over `axes`, combined by add, max or min. A kernel holds at most one."""
 
     function: str
     axes: tuple[Axis, ...]
     body: Expr
+    start: Expr | None = None
 
     @property
     def operands(self) -> tuple[Expr, ...]:
-        return (self.body,)
+        return (self.body, self.start) if self.start else (self.body,)
 
 
 # Each primitive's rough cost in vector instructions. `max` and `min` pass on a NaN in their second
@@ -148,16 +149,18 @@ PRIMITIVES = {
     **{"if_negative": 2, "div": 6, "sqrt": 8, "exp": 13, "expm1": 12, "log": 22},
     **{"tanh": 20, "erf": 20},
 }
-NEUTRAL = {"add": 0.0, "max": float("-inf"), "min": float("inf")}
+# Adding -0.0 changes nothing at all, so a compiler may drop it.
+NEUTRAL = {"add": -0.0, "max": float("-inf"), "min": float("inf")}
 
 
 def call(function: str, *arguments: Expr | float) -> Expr:
     return Call(function, tuple(a if isinstance(a, Expr) else Number(a) for a in arguments))
 
 
-def fold(function: str, over: Iterable[Affine], body: Expr) -> Expr:
-    axes = axes_of(*over)
-    return Fold(function, axes, body) if axes else body
+def fold(function: str, over: Iterable[Affine], body: Expr, start: Expr | None = None) -> Expr:
+    if axes := axes_of(*over):
+        return Fold(function, axes, body, start)
+    return call(function, start, body) if start else body
 
 
 def walk(roots: Iterable[Expr], into_folds: bool = True) -> list[Expr]:

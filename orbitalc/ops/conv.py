@@ -53,20 +53,19 @@ class Conv(WindowOp):
         return conv2d(x, weight, bias, stride, padding, dilation, self.groups)
 
     def lower(self, node: Node, loops: Lowering) -> Tensor:
+        weight, *bias = map(loops.view, node.constants)
+        made, depth = weight.shape[0] // self.groups, weight.shape[1]
         margins = [(0, 0), self.rows.pads, self.time.pads]
         x = loops.padded(loops.tensor(node.source), margins, inner=2)
-        weight = loops.view(node.inputs[1])
-        made, depth = weight.shape[0] // self.groups, weight.shape[1]
         group, row, sample = loop(self.groups), loop(node.shape[1]), loop(node.shape[2])
         output = group * made + loop(made)
         source, row_tap, tap = loop(depth), loop(self.rows.taps), loop(self.time.taps)
+        if made == 1 and self.time.taps % loops.lanes == 0:
+            # No other filter shares a load, but taps a whole vector apart can.
+            tap = loop(self.time.taps // loops.lanes) * loops.lanes + loop(loops.lanes)
         position = self.rows.position(row, row_tap), self.time.position(sample, tap)
-        signal = x.at(group * depth + source, *position)
-        total = fold(
-            "add", [source, row_tap, tap], signal * weight.at(output, source, row_tap, tap)
-        )
-        if len(node.inputs) > 2:
-            total += loops.view(node.inputs[2]).at(output)
+        product = x.at(group * depth + source, *position) * weight.at(output, source, row_tap, tap)
+        total = fold("add", [source, row_tap, tap], product, bias[0].at(output) if bias else None)
         inner = 2 if node.shape[2] > 1 else int(np.argmax(node.shape))
         return Formula(node.shape, (output, row, sample), total, inner)
 

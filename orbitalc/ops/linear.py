@@ -55,9 +55,8 @@ class Linear(LastAxisOp):
     def lower(self, node: Node, loops: Lowering) -> Tensor:
         x, weight, *bias = map(loops.view, node.inputs)
         index, inner = tuple(loop(size) for size in node.shape), loop(x.shape[-1])
-        total = fold("add", [inner], x.at(*index[:-1], inner) * weight.at(index[-1], inner))
-        if bias:
-            total += bias[0].at(index[-1])
+        product = x.at(*index[:-1], inner) * weight.at(index[-1], inner)
+        total = fold("add", [inner], product, bias[0].at(index[-1]) if bias else None)
         return Formula(node.shape, index, total, _vector_axis(x, loops.lanes))
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:

@@ -10,7 +10,7 @@ import numpy as np
 
 from orbitalc.graph import Array, Constant, Node, Shape
 from orbitalc.loops.lowering import Lowering, Tensor, as_formula
-from orbitalc.loops.nest import NEUTRAL, fold, loop
+from orbitalc.loops.nest import fold, loop
 from orbitalc.loops.tensors import Formula
 from orbitalc.ops.arithmetic import binary
 from orbitalc.ops.base import require
@@ -64,7 +64,9 @@ class Pool(WindowOp):
             assert runs is not None
             x, time = runs, Window(time.taps // self.run, time.stride // self.run)
         if not (self.rows.is_identity and time.is_identity):
-            view = loops.padded(x, [(0, 0), self.rows.pads, time.pads], NEUTRAL[function])
+            view = loops.padded(
+                x, [(0, 0), self.rows.pads, time.pads], 0.0 if self.average else -math.inf
+            )
             index = channel, row, sample = tuple(loop(size) for size in node.shape)
             row_tap, tap = loop(self.rows.taps), loop(time.taps)
             body = view.at(channel, self.rows.position(row, row_tap), time.position(sample, tap))

@@ -15,14 +15,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from orbitalc.analysis.cost import cost_of
+from orbitalc.data import as_batch
 from orbitalc.graph import FLOAT32, Array, Graph
 from orbitalc.targets.base import Runner
 
 # Waking a thread takes about as long as this many multiply-adds.
 _WORK_PER_THREAD = 4_000_000
 _CACHE_LINE = 64
-# Takes an array's address several times faster than `array.ctypes`, but only if it is writable.
-_borrow = (ctypes.c_char * 0).from_buffer
 
 
 @cache
@@ -34,15 +33,15 @@ def _pool(process: int) -> ThreadPoolExecutor:
 class CpuRunner(Runner):
     runtime = "the generated C"
 
-    def __init__(self, graph: Graph, library: Path, workspace_bytes: int, threads: int) -> None:
+    def __init__(self, graph: Graph, path: Path, threads: int) -> None:
         super().__init__(graph.input.shape)
-        self._function = ctypes.CDLL(str(library)).model_run
-        self._function.restype = None
+        library = ctypes.PyDLL(str(path))
+        library.make_function.restype = ctypes.py_object
+        library.workspace_bytes.restype = ctypes.c_size_t
+        self._function, self._workspace_bytes = library.make_function(), library.workspace_bytes()
         self._output_shapes = [node.shape for node in graph.outputs]
-        self._threads, self._workspace_bytes = threads, workspace_bytes
-        self._work = cost_of(graph).macs + graph.input.size
-        self._idle: list[Any] = []
-        self._one = ctypes.c_size_t(1)
+        self._threads, self._work = threads, cost_of(graph).macs + graph.input.size
+        self._idle_workspaces: list[memoryview] = []
         self._one_input = (1, *graph.input.shape) if len(graph.outputs) == 1 else None
         self._one_output = (1, *graph.outputs[0].shape)
 
@@ -52,29 +51,28 @@ class CpuRunner(Runner):
             type(trials) is np.ndarray
             and trials.shape == self._one_input
             and trials.dtype is FLOAT32
-            and trials.flags.carray
+            and trials.flags.c_contiguous
         ):
             output, workspace = np.empty(self._one_output, FLOAT32), self._workspace()
-            self._function(_borrow(trials), _borrow(output), self._one, workspace)
-            self._idle.append(workspace)
+            self._function(trials, output, workspace)
+            self._idle_workspaces.append(workspace)
             return output
         return super().__call__(trials)
 
     def run(self, trials: Array) -> Sequence[Array]:
+        trials = as_batch(trials, self.input_shape)  # the C code trusts these sizes
         count = len(trials)
         outputs = [np.empty((count, *shape), FLOAT32) for shape in self._output_shapes]
         threads = max(min(self._threads, count, count * self._work // _WORK_PER_THREAD), 1)
         # Threads draw pieces as they go, so a core that is busy elsewhere holds up no other.
-        piece = count if threads == 1 else max(count // (4 * threads), 1)
+        piece = max(count if threads == 1 else count // (4 * threads), 1)
         starts = itertools.count(0, piece)
 
         def work() -> None:
             workspace = self._workspace()
             while (start := next(starts)) < count:
-                parts = [array[start : start + piece] for array in (trials, *outputs)]
-                pointers = (ctypes.c_void_p(part.ctypes.data) for part in parts)
-                self._function(*pointers, ctypes.c_size_t(len(parts[0])), workspace)
-            self._idle.append(workspace)
+                self._function(*(x[start : start + piece] for x in (trials, *outputs)), workspace)
+            self._idle_workspaces.append(workspace)
 
         others = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
         work()
@@ -83,9 +81,9 @@ class CpuRunner(Runner):
                 other.result()
         return outputs
 
-    def _workspace(self) -> Any:
+    def _workspace(self) -> memoryview:
         try:
-            return self._idle.pop()
+            return self._idle_workspaces.pop()
         except IndexError:
             memory = np.zeros(self._workspace_bytes + _CACHE_LINE, np.uint8)
-            return _borrow(memory, -memory.ctypes.data % _CACHE_LINE)
+            return memory[-memory.ctypes.data % _CACHE_LINE :].data

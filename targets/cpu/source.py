@@ -1,8 +1,9 @@
-"""Writes the C files for a graph."""
+"""The C files for a graph."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
@@ -22,45 +23,53 @@ def c_prefix(name: str) -> str:
     return word if word[:1].isalpha() else f"model_{word}".rstrip("_")
 
 
-def write_source(graph: Graph, machine: Machine, prefix: str, folder: Path) -> dict[str, int]:
-    """Returns the sizes of the workspace and of the constants."""
-    program = render_program(lower(graph, machine), machine)
-    several = len(graph.outputs) > 1
-    arguments = [
-        "input",
-        *(f"output{at}" if several else "output" for at in range(len(graph.outputs))),
-    ]
-    nodes, declared = (graph.input, *graph.outputs), (graph.input_port, *graph.output_ports)
-    ports = [
-        {
-            "argument": argument,
-            "size": node.size,
-            "description": c_comment(f"{port.name[:40]}: {' x '.join(map(str, node.shape))}"),
-        }
-        for argument, node, port in zip(arguments, nodes, declared, strict=True)
-    ]
-    outputs = "".join(f"float *{argument}, " for argument in arguments[1:])
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__), keep_trailing_newline=True
-    )
-    for name in ("model.h", "model.c"):
-        text = templates.get_template(name).render(
-            prefix=prefix,
-            macro=prefix.upper(),
-            machine=machine,
-            program=program,
-            ports=ports,
-            parameters=f"const float *input, {outputs}size_t trials, {prefix}_workspace *workspace",
-            arena_floats=program.arena_floats,
-            constant_floats=program.constants.size,
+class CSource:
+    def __init__(self, graph: Graph, machine: Machine, prefix: str = "model") -> None:
+        self._program = render_program(lower(graph, machine), machine)
+        self.workspace_bytes = 4 * self._program.arena_floats
+        self.constant_bytes = self._program.constants.nbytes
+        count = len(graph.outputs)
+        outputs = [f"output{at}" if count > 1 else "output" for at in range(count)]
+        nodes, declared = (graph.input, *graph.outputs), (graph.input_port, *graph.output_ports)
+        ports = [
+            {
+                "argument": argument,
+                "size": node.size,
+                "description": c_comment(f"{port.name[:40]}: {' x '.join(map(str, node.shape))}"),
+            }
+            for argument, node, port in zip(["input", *outputs], nodes, declared, strict=True)
+        ]
+        parameters = ["const float *input", *(f"float *{name}" for name in outputs)]
+        parameters += ["size_t trials", f"{prefix}_workspace *workspace"]
+        self._templates = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__), keep_trailing_newline=True
         )
-        (folder / name).write_text(text, encoding="ascii")
-    (folder / "model_constants.inc").write_bytes(_string_literal(program.constants))
-    return {"workspace_bytes": 4 * program.arena_floats, "constant_bytes": program.constants.nbytes}
+        self._templates.globals.update(
+            prefix=prefix,
+            machine=machine,
+            program=self._program,
+            ports=ports,
+            parameters=", ".join(parameters),
+        )
+
+    def write(self, folder: Path) -> None:
+        """Writes model.h, model.c and model_constants.inc."""
+        self._render("model.h", folder)
+        self._render("model.c", folder)
+        with (folder / "model_constants.inc").open("wb") as file:
+            file.writelines(_string_literal(self._program.constants))
+
+    def write_python_bridge(self, folder: Path) -> Path:
+        """Writes a file that includes model.c, and returns its path."""
+        return self._render("python_bridge.c", folder)
+
+    def _render(self, name: str, folder: Path) -> Path:
+        (folder / name).write_text(self._templates.get_template(name).render(), encoding="ascii")
+        return folder / name
 
 
-def _string_literal(values: Array) -> bytes:
-    """Compilers read bytes in a string a hundred times faster than a list of floats."""
-    escapes = np.array([b"\\%03o" % byte for byte in range(256)])
-    text, step = escapes[values.view(np.uint8)].tobytes(), 4 * _BYTES_PER_LINE
-    return b"".join(b'"%s"\n' % text[at : at + step] for at in range(0, len(text), step))
+def _string_literal(values: Array) -> Iterator[bytes]:
+    """Compilers read bytes in a string far faster than a list of floats."""
+    escapes, data = np.array([b"\\%03o" % byte for byte in range(256)]), values.view(np.uint8)
+    for start in range(0, len(data), _BYTES_PER_LINE):
+        yield b'"%s"\n' % escapes[data[start : start + _BYTES_PER_LINE]].tobytes()

@@ -30,9 +30,11 @@ class Toolchain:
         known = {"__AVX512F__": "avx512", "__AVX2__": "avx2", "__ARM_NEON": "neon"}
         return MACHINES[next((known[macro] for macro in known if self.defines(macro)), "sse")]
 
-    def build_library(self, source: Path, library: Path, entry_point: str) -> None:
-        """The library exports `entry_point` under the name `model_run`."""
-        flags = ["-O2", "-ffp-contract=fast", "-fPIC", "-shared", f"-D{entry_point}=model_run"]
+    def build_extension(self, source: Path, library: Path) -> None:
+        """A shared library that finds Python's functions in the process that loads it."""
+        flags = ["-O2", "-ffp-contract=fast", "-fPIC", "-shared"]
+        if self.defines("__APPLE__"):
+            flags += ["-undefined", "dynamic_lookup"]
         if not self.defines("__clang__"):
             # The loops are vectorized already, and GCC's tuning for Zen would split multiply-adds.
             flags += ["-fno-tree-vectorize", "--param=avoid-fma-max-bits=0"]

@@ -5,14 +5,19 @@
 INLINE vec vec_neg(vec x) { return -x; }
 INLINE vec vec_abs(vec x) { return from_bits(as_bits(x) & ~SIGN_BIT); }
 INLINE vec with_sign(vec size, vec sign) { return from_bits(as_bits(vec_abs(size)) | (as_bits(sign) & SIGN_BIT)); }
-INLINE vec vec_if_negative(vec x, vec yes, vec no) { return choose(x < 0.0f, yes, no); }
+
+INLINE vec vec_if_negative(vec x, vec yes, vec no)
+{
+#if X86_VECTORS && LANES <= 8
+    /* Selects by the sign bit, with no comparison. */
+    __asm__("vblendvps %3, %2, %1, %0" : "=x"(x) : "x"(no), "x"(yes), "x"(x));
+    return x;
+#else
+    return choose(x < 0.0f, yes, no);
+#endif
+}
 
 /* A NaN in `b` comes through. */
-#if defined(__AVX512F__) || (defined(__AVX__) && LANES <= 8)
-#define X86_VECTORS (LANES > 1)
-#else
-#define X86_VECTORS 0
-#endif
 #if X86_VECTORS
 INLINE vec vec_max(vec a, vec b) { vec y; __asm__("vmaxps %2, %1, %0" : "=v"(y) : "v"(a), "v"(b)); return y; }
 INLINE vec vec_min(vec a, vec b) { vec y; __asm__("vminps %2, %1, %0" : "=v"(y) : "v"(a), "v"(b)); return y; }

@@ -7,10 +7,10 @@
 
 {% include "vector.h" %}
 {% include "functions.h" %}
-{% if constant_floats -%}
+{% if program.constants.size -%}
 static const union {
-    char bytes[{{ 4 * constant_floats + 1 }}];
-    float values[{{ constant_floats }}];
+    char bytes[{{ 4 * program.constants.size + 1 }}];
+    float values[{{ program.constants.size }}];
 } __attribute__((aligned(64))) table = {
 #include "model_constants.inc"
 };
@@ -19,7 +19,7 @@ static const union {
 
 static void run_trial(const float *input{% for port in ports[1:] %}, float *output{{ loop.index0 }}{% endfor %}, float *arena)
 {
-{%- if constant_floats %}
+{%- if program.constants.size %}
     const float *constants = table.values;
 {%- endif %}
     (void)arena;

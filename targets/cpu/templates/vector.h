@@ -18,7 +18,17 @@
 #pragma GCC diagnostic ignored "-Wpsabi"
 
 #define INLINE static inline __attribute__((always_inline))
+#if defined(__clang__)
 #define KERNEL static __attribute__((noinline)) void
+#else
+#define KERNEL static __attribute__((noipa)) void
+#endif
+
+#if LANES > 1 && (defined(__AVX512F__) || (defined(__AVX__) && LANES <= 8))
+#define X86_VECTORS 1
+#else
+#define X86_VECTORS 0
+#endif
 
 INLINE ptrdiff_t at_most(ptrdiff_t index, ptrdiff_t limit) { return index < limit ? index : limit; }
 
@@ -35,6 +45,7 @@ INLINE vec choose(mask which, vec yes, vec no) { return which ? yes : no; }
 INLINE bits as_bits(vec x) { bits y; __builtin_memcpy(&y, &x, sizeof y); return y; }
 INLINE vec from_bits(bits x) { vec y; __builtin_memcpy(&y, &x, sizeof y); return y; }
 INLINE vec to_float(mask x) { return (vec)x; }
+INLINE vec held(vec x) { return x; }
 INLINE void scatter(float *to, ptrdiff_t step, int count, vec x) { (void)step, (void)count, *to = x; }
 
 #else
@@ -78,6 +89,15 @@ INLINE vec keep_lanes(vec x, int first, int end, vec others)
 {
     const mask lane = {EACH_LANE(INDEX)};
     return choose((lane >= first) & (lane < end), x, others);
+}
+
+/* Marks a loaded value that has several uses. GCC would load it again for each. */
+INLINE vec held(vec x)
+{
+#if X86_VECTORS
+    __asm__("" : "+v"(x));
+#endif
+    return x;
 }
 
 #define GATHERED(i) ((i) < count ? from[(i) * step] : 0.0f)

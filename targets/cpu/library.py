@@ -1,0 +1,47 @@
+"""Builds generated C for this processor, and keeps the result in the user's cache."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+
+from orbitalc import __path__ as core
+from orbitalc.codegen.machine import Machine
+from orbitalc.passes import __path__ as passes
+from orbitalc.targets import __path__ as targets
+from orbitalc.targets.cpu.source import CSource
+from orbitalc.targets.cpu.toolchain import system_toolchain
+
+
+def cached_library(model: Path, machine: Machine, generate: Callable[[], CSource]) -> Path:
+    """The library for this model file, calling `generate` only if there is none yet."""
+    toolchain = system_toolchain()
+    key = hashlib.sha256(model.read_bytes())
+    key.update(repr((machine, toolchain, _generator_digest())).encode())
+    root = os.environ.get("ORBITALC_CACHE") or platformdirs.user_cache_dir("orbitalc")
+    library = Path(root, "cpu", f"{key.hexdigest()[:32]}.so").resolve()
+    if not library.exists():
+        library.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
+            build_library(generate(), Path(scratch)).replace(library)
+    return library
+
+
+def build_library(source: CSource, folder: Path) -> Path:
+    source.write(folder)
+    system_toolchain().build_extension(source.write_python_bridge(folder), folder / "model.so")
+    return folder / "model.so"
+
+
+@cache
+def _generator_digest() -> str:
+    """Changes with orbitalc's own source, so that the cache never serves older code."""
+    files = [path for root in (core, passes, targets) for path in sorted(Path(root[0]).rglob("*"))]
+    texts = (path.read_bytes() for path in files if path.suffix in (".py", ".c", ".h"))
+    return hashlib.sha256(b"".join(texts)).hexdigest()
