@@ -1,0 +1,1 @@
+"""Bundles for NVIDIA Jetson boards, which TensorRT builds into engines."""

@@ -1,0 +1,74 @@
+"""Judges a precision plan by running its exported model with real rounding."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from orbitalc.analysis.envelope import Envelope
+from orbitalc.analysis.homogeneity import only_moves
+from orbitalc.analysis.rounding import with_real_rounding
+from orbitalc.equivalence import Model, open_session
+from orbitalc.export import to_onnx, with_free_batch
+from orbitalc.graph import Array, Graph, Node
+from orbitalc.passes.precision_plan import Plan
+
+# The largest error allowed, as a share of the largest output. Rounding alone gives about 1e-3.
+FP16_TOLERANCE = 1e-2
+# Usual trials get a share of it. The rest is for other trials, and for a GPU's order of summing.
+_USUAL_SHARE = 1 / 3
+# Near a tie, a probability moves by the error in its logit divided by this.
+_LOGIT_SPAN = 4.0
+
+
+class Judge:
+    """Probabilities are judged by their logits, since saturated trials would hide any error."""
+
+    def __init__(self, graph: Graph, envelope: Envelope) -> None:
+        self._graph = replace(graph, outputs=tuple(map(_logits, graph.outputs)))
+        self._trials = envelope.trials[:, None]
+        self._expected = list(map(_rounded_model(self._graph), self._trials))
+        scales = np.array([list(map(_largest, outputs)) for outputs in self._expected])
+        usual = scales[: len(envelope.usual)]
+        ceilings = [np.inf if _logits(node) is node else _LOGIT_SPAN for node in graph.outputs]
+        # One trial's outputs may all be near zero by chance.
+        usual[:] = _USUAL_SHARE * np.minimum(np.maximum(usual, np.median(usual, 0)), ceilings)
+        self._limits = FP16_TOLERANCE * scales
+        self._order = list(range(len(self._trials)))
+        self._passed: set[frozenset[Node]] = {frozenset()}
+
+    def passes(self, plan: Plan) -> bool:
+        if plan.half in self._passed:
+            return True
+        model = _rounded_model(plan.converted(self._graph.outputs))
+        for index in self._order:
+            results = model(self._trials[index]), self._expected[index], self._limits[index]
+            if not all(map(_is_close, *results)):
+                # The trial that failed this plan is the likeliest to fail the next.
+                self._order.sort(key=index.__ne__)
+                return False
+        self._passed.add(plan.half)
+        return True
+
+
+def _logits(output: Node) -> Node:
+    """What a closing Softmax or Sigmoid reads, or else the output itself."""
+    node = output
+    while only_moves(node) and len(node.inputs) == 1:
+        node = node.source
+    return node.source if node.op.title in ("Softmax", "Sigmoid") else output
+
+
+def _rounded_model(graph: Graph) -> Model:
+    session = open_session(with_real_rounding(to_onnx(with_free_batch(graph))), optimize=False)
+    return lambda trials: session.run(None, {graph.input_port.name: trials})
+
+
+def _largest(output: Array) -> float:
+    return float(np.abs(output[np.isfinite(output)]).max(initial=0))
+
+
+def _is_close(actual: Array, expected: Array, limit: float) -> bool:
+    defined = np.isfinite(expected)
+    return bool((np.abs(actual[defined] - expected[defined]) <= limit).all())

@@ -1,0 +1,137 @@
+"""The bundle, and the target on a machine without TensorRT."""
+
+import importlib.util
+import shlex
+
+import numpy as np
+import onnx
+import pytest
+
+import orbitalc
+from orbitalc.export import to_onnx
+from orbitalc.frontend.onnx_import import from_onnx
+from orbitalc.passes.canonicalize import canonicalize
+from orbitalc.targets.jetson import build_engine
+from orbitalc.targets.jetson.respell import respell
+from tests.support import EEGNETS, ZOO, Net, assert_close, onnx_runtime, signed_trials
+
+without_tensorrt = pytest.mark.skipif(
+    importlib.util.find_spec("tensorrt") is not None, reason="TensorRT is installed"
+)
+
+# Each follows a convolution whose result is 8 x 4 x 30.
+AWKWARD = {
+    "LayerNormalization": lambda net, x: net.add(
+        "LayerNormalization", x, net.weight(30), net.weight(30)
+    ),
+    "Shape": lambda net, x: net.add(
+        "Concat", *(part for _ in range(2) for part in (net.weight(1, 8, 4, 2), x)), axis=3
+    ),
+    "MaxPool": lambda net, x: net.add(
+        "MaxPool", x, kernel_shape=[2, 3], dilations=[1, 2], strides=[1, 3], pads=[0, 1, 1, 2]
+    ),
+}
+
+
+def awkward_net(name):
+    net = Net(2, 4, 32, batch=1)
+    AWKWARD[name](net, net.conv("x", 8, 2, 1, 3))
+    return net
+
+
+def compile_net(net, folder, **settings):
+    source = net.save(folder / "net.onnx")
+    return orbitalc.compile(source, target="jetson-fp16", **{"output": folder / "out", **settings})
+
+
+@pytest.fixture(
+    scope="module",
+    params=[*((name, 0) for name in EEGNETS), *((name, 0.25) for name in ZOO)],
+    ids=str,
+)
+def compiled(request, shared, tmp_path_factory):
+    (name, share), folder = request.param, tmp_path_factory.mktemp("bundle")
+    source = shared / "models" / name
+    return name, orbitalc.compile(source, target="jetson-fp16", prune=share, output=folder)
+
+
+@pytest.fixture
+def rtx():
+    """Proprietary, so never a dependency. It builds without a GPU, though not for a Jetson."""
+    return pytest.importorskip("tensorrt_rtx", reason="put NVIDIA's tensorrt-rtx on PYTHONPATH")
+
+
+def assert_builds(rtx, artifact):
+    bundle, logger = build_engine.Bundle(artifact.path), rtx.Logger(rtx.Logger.ERROR)
+    assert build_engine.build(rtx, logger, bundle, strongly_typed=True)
+    # The layers that TensorRT 8 would be told to keep in FP32 are those that this parser types so.
+    _builder, network, _parser = build_engine.parse(rtx, logger, bundle, strongly_typed=True)
+    pinned = {layer.name for layer in build_engine.float32_layers(rtx, network, bundle)}
+    assert pinned == {layer.name for layer in network if layer.get_output(0).dtype == rtx.float32}
+
+
+def test_real_models_compile_and_verify(compiled):
+    name, artifact = compiled
+    assert orbitalc.verify(artifact)["passed"]
+    model = onnx.load(artifact.path / "model.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    assert (model.ir_version, model.opset_import[0].version) == (8, 17)
+    assert not {node.op_type for node in model.graph.node} & {"LayerNormalization", "Shape"}
+    assert artifact.report["details"]["fp16_share"] > (0.6 if name in EEGNETS else 0.1)
+
+
+@without_tensorrt
+def test_real_models_withstand_microvolts_and_volts(compiled):
+    run = orbitalc.load(compiled[1], threads=1)
+    loud, quiet = signed_trials(run.input_shape, 2)
+    loud = 100 * loud + 4000 * np.sin(np.arange(loud.size) / 9).reshape(loud.shape)
+    for trial in (loud, quiet * 2e-5):
+        trials = trial[None].astype(np.float32)
+        assert_close(run(trials), onnx_runtime(compiled[1].reference, trials)[0], 2e-2)
+
+
+def test_nvidia_builds_real_models(rtx, compiled):
+    assert_builds(rtx, compiled[1])
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_nvidia_builds_respelled_operators(rtx, name, tmp_path):
+    assert_builds(rtx, compile_net(awkward_net(name), tmp_path))
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_respelling(name):
+    model, trials = awkward_net(name).model(), signed_trials((2, 4, 32))
+    graph = canonicalize(from_onnx(model))
+    before, after = to_onnx(graph), to_onnx(respell(graph))
+    assert name in {node.op_type for node in before.graph.node}
+    assert name not in {node.op_type for node in after.graph.node}
+    assert_close(onnx_runtime(after, trials)[0], onnx_runtime(model, trials)[0])
+
+
+@without_tensorrt
+@pytest.mark.parametrize("folder", ["plain", "-it's $(a b)"])
+def test_notes_give_the_command_for_the_board(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    artifact = compile_net(awkward_net("MaxPool"), tmp_path, output=folder)
+    reason, command = artifact.report["notes"][-1].split(" run: ")
+    assert "No engine was built, because TensorRT is not installed" in reason
+    assert shlex.split(command) == ["python3", f"./{folder}/build_engine.py"]
+    assert {"model.onnx", "bundle.json", "vectors.npz", "build_engine.py"} <= {
+        path.name for path in artifact.path.iterdir()
+    }
+
+
+@without_tensorrt
+def test_the_runner_is_simulated_and_overflows_as_fp16_does(tmp_path):
+    trials = signed_trials((2, 4, 32))
+    run = orbitalc.load(compile_net(awkward_net("MaxPool"), tmp_path, data=trials))
+    assert run.simulated
+    assert np.isfinite(run(trials)).all() and not np.isfinite(run(trials * 1e6)).all()
+
+
+def test_vectors_hold_the_fp32_outputs(tmp_path):
+    artifact = compile_net(awkward_net("LayerNormalization"), tmp_path)
+    bundle = build_engine.Bundle(artifact.path)
+    assert_close(bundle.expected[0], onnx_runtime(artifact.reference, bundle.trials)[0], 1e-5)
+    assert np.abs(bundle.extreme_trials).max() > 5000
