@@ -1,0 +1,20 @@
+"""The one message for a machine without the PyTorch packages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from orbitalc.errors import MissingToolError
+
+
+@contextmanager
+def needs_train_extra() -> Iterator[None]:
+    """Goes around the imports of packages that only the `train` extra installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingToolError(
+            f"working with PyTorch needs the package {error.name!r}; "
+            'run `pip install ".[train]"` in the orbitalc checkout'
+        ) from None
