@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orbitalc.analysis.signals import probe_trials
-from orbitalc.data import Data, load_trials
+from orbitalc.data import Data, as_batch, load_trials
 from orbitalc.errors import InputError
 from orbitalc.passes.prune import Budget
 from orbitalc.pipelines.artifact import Artifact, Report, seal, staged
@@ -71,7 +71,7 @@ def compile(
     if data is None:
         trials = probe_trials(source.graph, _PROBES)
     else:
-        trials = load_trials(data, source.graph.input.shape, "train")
+        trials = as_batch(load_trials(data).training.signals, source.graph.input.shape)
     destination = Path("build", f"{source.name}-{target}") if output is None else Path(output)
     job = Job(source.name, destination, trials, data is not None, options)
     with staged(destination, source.path) as folder:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 
 from orbitalc.analysis.signals import probe_trials
-from orbitalc.data import Data, load_trials
+from orbitalc.data import Data, as_batch, load_trials
 from orbitalc.equivalence import compare, file_model
 from orbitalc.errors import CheckError
 from orbitalc.pipelines.artifact import Artifact, Report
@@ -21,7 +21,7 @@ def verify_artifact(artifact: Artifact, data: Data | None) -> Report:
     if data is None:
         trials = probe_trials(reference.graph, _PROBES, seed=1)
     else:
-        trials = load_trials(data, reference.graph.input.shape, "test")
+        trials = as_batch(load_trials(data).test_or_all.signals, reference.graph.input.shape)
     runner, tolerance = artifact.runner(), artifact.report["verification"]["tolerance"]
     check = compare(file_model(reference.model)(trials), runner.run, trials, tolerance)
     check.require(str(artifact.path))

@@ -1,0 +1,28 @@
+"""Fits an array to a model's input."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from orbitalc.errors import InputError
+
+Array = NDArray[Any]
+
+
+def as_batch(trials: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """The trials as contiguous float32 of the given shape each. Axes of size 1 may differ."""
+    array = real_numbers(trials)
+    if [n for n in array.shape[1:] if n != 1] != [n for n in shape if n != 1] or not array.ndim:
+        wanted = " x ".join(map(str, ("trials", *shape)))
+        raise InputError(f"the model takes {wanted}, but the array has shape {array.shape}")
+    return np.ascontiguousarray(array, np.float32).reshape(len(array), *shape)
+
+
+def real_numbers(trials: ArrayLike) -> Array:
+    array = np.asarray(trials)
+    if array.dtype.kind not in "fiu":
+        raise InputError(f"trials must be real numbers, not {array.dtype}")
+    return array

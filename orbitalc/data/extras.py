@@ -1,0 +1,17 @@
+"""Imports the packages of the `eeg` extra."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from orbitalc.errors import MissingToolError
+
+
+def eeg_module(name: str, purpose: str) -> Any:
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        raise MissingToolError(
+            f"{purpose} needs {error.name}; install it with: pip install 'orbitalc[eeg]'"
+        ) from None

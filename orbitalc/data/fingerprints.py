@@ -1,0 +1,46 @@
+"""Recognises trials by their content, whatever their order, unit or number type."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from orbitalc.data.batch import Array
+
+FINGERPRINT_BYTES = 32
+_STEPS_PER_DEVIATION = 24
+# Storing a trial again moves its fingerprint by far less than this share of its length, and
+# another trial of the same stimulus lies far beyond it.
+_SAME = 0.06
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def fingerprints(inputs: Array) -> Array:
+    """For each network input, a few scattered samples, each standardized within its electrode."""
+    time_axis = 1 + int(np.argmax(inputs.shape[1:]))
+    prints = np.zeros((len(inputs), FINGERPRINT_BYTES), np.int8)
+    places = np.arange(FINGERPRINT_BYTES)
+    for number, trial in enumerate(np.moveaxis(inputs, time_axis, -1)):
+        rows = trial.reshape(-1, trial.shape[-1])
+        chosen = rows[places * len(rows) // FINGERPRINT_BYTES].astype(np.float64)
+        # Filters that ran on a whole recording and on one trial differ near the ends.
+        margin = chosen.shape[1] // 5
+        middle = chosen[:, margin : chosen.shape[1] - margin]
+        samples = middle[places, (places * _GOLDEN % 1 * middle.shape[1]).astype(int)]
+        scores = (samples - middle.mean(1)) / np.maximum(middle.std(1), np.finfo(float).tiny)
+        prints[number] = np.clip(np.rint(scores * _STEPS_PER_DEVIATION), -127, 127)
+    return prints
+
+
+def among(prints: Array, known: Array) -> Array:
+    """For each fingerprint, whether `known` holds the same trial."""
+    others = known.astype(np.float32)
+    lengths = np.square(others).sum(1)
+    found = [
+        (lengths - 2 * (others @ one) + one @ one <= _SAME**2 * lengths).any()
+        for one in prints.astype(np.float32)
+    ]
+    return np.array(found, bool)
+
+
+def no_fingerprints() -> Array:
+    return np.zeros((0, FINGERPRINT_BYTES), np.int8)
