@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Any
 from orbitalc.errors import CheckError, InputError, MissingToolError, ModelError, OrbitalcError
 
 if TYPE_CHECKING:
-    from orbitalc.api import bench, compile, inspect, list_targets, load, to_torch, verify
+    from orbitalc.api import (
+        bench,
+        compile,
+        inspect,
+        list_targets,
+        load,
+        predict,
+        preprocess,
+        to_torch,
+        train,
+        verify,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,7 +31,10 @@ __all__ = [
     "inspect",
     "list_targets",
     "load",
+    "predict",
+    "preprocess",
     "to_torch",
+    "train",
     "verify",
 ]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import click
@@ -26,6 +27,64 @@ def _parse_widths(_: click.Context, __: click.Parameter, texts: tuple[str, ...])
         raise click.BadParameter("give a group and a number, such as conv1=6") from None
 
 
+def _parse_band(_: click.Context, __: click.Parameter, text: str | None) -> list[float] | None:
+    if text is None or text == "none":
+        return None if text is None else []
+    try:
+        return [float(edge) for edge in text.replace("-", ",").split(",")]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a band such as 4,38, nor none") from None
+
+
+def _parse_data(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
+    return list(texts) or None
+
+
+def _join_lists(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> str | None:
+    return ",".join(texts) or None
+
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def _together(*options: Decorator) -> Decorator:
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+def _list_option(name: str, metavar: str, help: str) -> Decorator:
+    return click.option(name, multiple=True, metavar=metavar, callback=_join_lists, help=help)
+
+
+def _data(purpose: str, required: bool = False) -> Decorator:
+    return _together(
+        click.option(
+            "--data",
+            multiple=True,
+            required=required,
+            metavar="D",
+            callback=_parse_data,
+            help=f"{purpose} A .npz, a recording (EDF, GDF, FIF), moabb:SET:SUBJECT or sim[:N]. "
+            "Repeat it for several sessions; the last is the test.",
+        ),
+        _list_option(
+            "--events", "CODE=CLASS,..", "A recording's events that start a trial, or their file."
+        ),
+        click.option("--tmin", type=float, metavar="S", help="Seconds from event to trial start."),
+        click.option("--tmax", type=float, metavar="S", help="Seconds from event to trial end."),
+        _list_option("--electrodes", "A,B,..", "Use only these electrodes."),
+        _list_option("--classes", "A,B,..", "Class names, in the order of the labels or outputs."),
+        click.option("--unit", metavar="U", help="The data's unit: V, mV, uV or nV."),
+        click.option(
+            "--sfreq", type=float, metavar="HZ", help="Sampling rate, if not in the file."
+        ),
+    )
+
+
+_learning = _together(
+    click.option("--recipe", default="default", metavar="NAME", help="default or paper."),
+    click.option("--seed", default=0, metavar="N", help="The same seed gives the same model."),
+    click.option("--epochs", type=int, metavar="N", help="Train for N epochs, not the recipe's."),
+)
 _input_shape = click.option(
     "--input-shape",
     metavar="N,N",
@@ -63,7 +122,14 @@ def commands() -> None:
     help="Keep N filters in a group that `orbitalc inspect` lists. May be repeated.",
 )
 @click.option("--round-to", default=1, metavar="N", help="Round widths to a multiple of N.")
-@click.option("--data", metavar="FILE", help="A .npz of trials, to rank filters and check with.")
+@_data("Trials to rank filters, recover and check with.")
+@click.option(
+    "--recover",
+    default="auto",
+    metavar="HOW",
+    help="auto, none or clean: whether to fine-tune the pruned model on labelled data.",
+)
+@_learning
 @click.option("--cpu", metavar="NAME", help="native, avx512, avx2, neon or cortex-m (target cpu).")
 @_input_shape
 @click.option("-o", "--output", metavar="DIR", help="Default: build/MODEL-TARGET.")
@@ -72,6 +138,32 @@ def compile_command(model: str, cpu: str | None, as_json: bool, **settings: Any)
     """Prune, rewrite, emit and check an ONNX or .pt2 MODEL."""
     artifact = orbitalc.compile(model, **settings, **({"cpu": cpu} if cpu else {}))
     _show(artifact.report if as_json else artifact, as_json, lambda view: view.show_compile)
+
+
+@commands.command("train")
+@click.argument("architecture", metavar="eegnet|shallow")
+@_data("Labelled trials.", required=True)
+@_learning
+@click.option(
+    "--band", metavar="LOW,HIGH", callback=_parse_band, help="Replace the recipe's band, or none."
+)
+@click.option("--holdout", default=0.0, metavar="R", help="Test on this last share of one session.")
+@click.option("-o", "--output", metavar="MODEL", help="Default: build/ARCHITECTURE.onnx.")
+@_json
+def train_command(as_json: bool, **settings: Any) -> None:
+    """Train a decoder, and write it as an ONNX model."""
+    model = orbitalc.train(**settings)
+    _show(model.report if as_json else model, as_json, lambda view: view.show_training)
+
+
+@commands.command("predict")
+@click.argument("model", metavar="MODEL|DIR")
+@_data("Trials to classify.", required=True)
+@click.option("--split", default="test", metavar="NAME", help="test (the default), train or all.")
+@_input_shape
+def predict_command(**settings: Any) -> None:
+    """Print each trial's class and scores as CSV."""
+    _show(orbitalc.predict(**settings), False, lambda view: view.show_predictions)
 
 
 @commands.command("inspect")
@@ -85,11 +177,11 @@ def inspect_command(model: str, input_shape: list[int] | None, as_json: bool) ->
 
 @commands.command("verify")
 @click.argument("artifact", metavar="DIR")
-@click.option("--data", metavar="FILE", help="A .npz of trials. Default: signed noise.")
+@_data("Trials to use in place of signed noise.")
 @_json
-def verify_command(artifact: str, data: str | None, as_json: bool) -> None:
+def verify_command(as_json: bool, **settings: Any) -> None:
     """Compare an artifact with its reference."""
-    _show(orbitalc.verify(artifact, data), as_json, lambda view: view.show_verification)
+    _show(orbitalc.verify(**settings), as_json, lambda view: view.show_verification)
 
 
 @commands.command("bench")

@@ -13,5 +13,6 @@ def eeg_module(name: str, purpose: str) -> Any:
         return import_module(name)
     except ModuleNotFoundError as error:
         raise MissingToolError(
-            f"{purpose} needs {error.name}; install it with: pip install 'orbitalc[eeg]'"
+            f"{purpose} needs the package {error.name!r}; "
+            'run `pip install ".[eeg]"` in the orbitalc checkout'
         ) from None

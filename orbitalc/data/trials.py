@@ -48,11 +48,6 @@ class Trials:
         return self.select(self.is_test)
 
     @property
-    def test_or_all(self) -> Trials:
-        """The test split, or every trial if there is no split."""
-        return self.test if self.is_test.any() else self
-
-    @property
     def used_names(self) -> dict[str, str]:
         """The class name of each label that occurs, in class order."""
         used = set(self.required_labels().tolist())

@@ -6,7 +6,9 @@ from dataclasses import asdict
 
 from orbitalc.analysis.cost import cost_of, count_parameters
 from orbitalc.analysis.groups import Dependencies, analyze
+from orbitalc.data import Provenance
 from orbitalc.pipelines.artifact import Report
+from orbitalc.pipelines.model_data import simulation_notes
 from orbitalc.pipelines.source import Source
 
 
@@ -29,6 +31,7 @@ def describe(source: Source) -> Report:
         **asdict(cost_of(graph)),
         "layers": layers,
         "groups": describe_groups(analyze(graph)),
+        "notes": simulation_notes(Provenance.from_metadata(graph.metadata)),
     }
 
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import sys
+
 import rich.box
 import rich.table
 from rich.console import Console
 
 from orbitalc.pipelines.artifact import Artifact, Report
+from orbitalc.pipelines.decoder_training import TrainedModel
+from orbitalc.pipelines.prediction import Predictions
 from orbitalc.report import summary
-from orbitalc.report.summary import Table
-
-
-def _printable(text: str) -> str:
-    """Names come from files, and may hold a terminal's control codes."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+from orbitalc.report.csv_table import write_predictions
+from orbitalc.report.summary import Table, printable
 
 
 def _print(*items: str | Table) -> None:
@@ -22,14 +22,14 @@ def _print(*items: str | Table) -> None:
         console.width = 240  # a pipe has no width, and names should reach it whole
     for item in items:
         if isinstance(item, str):
-            console.print(_printable(item), soft_wrap=True)
+            console.print(printable(item), soft_wrap=True)
         elif item.rows:
             table = rich.table.Table(box=rich.box.SIMPLE_HEAD)
             for heading in item.headings:
                 side: rich.console.JustifyMethod = "right" if heading in item.numeric else "left"
                 table.add_column(heading, justify=side, overflow="fold")
             for row in item.rows:
-                table.add_row(*map(_printable, row))
+                table.add_row(*map(printable, row))
             console.print(table)
 
 
@@ -43,9 +43,42 @@ def show_compile(artifact: Artifact) -> None:
         f"Compiled {report['model']} for {report['target']} into {artifact.path}",
         summary.savings(report),
         summary.pruned_groups(report),
+        *summary.accuracy(report),
         summary.verification(report["verification"]),
         *report["notes"],
     )
+
+
+def show_training(model: TrainedModel) -> None:
+    report = model.report
+    electrodes, samples = report["input_shape"]
+    rate = f" at {report['sfreq']:g} Hz" if report["sfreq"] else ""
+    rows = [
+        [name, str(split["trials"]), f"{split['accuracy']:.1%}", f"{split['chance']:.1%}"]
+        for name, split in report["splits"].items()
+        if split
+    ]
+    _print(
+        f"Trained {report['architecture']} on {report['data']['source']} into {model.path}",
+        f"{report['parameters']:,} parameters, {report['epochs']} epochs of the "
+        f"{report['recipe']} recipe, seed {report['seed']}.",
+        f"Input: {electrodes} electrodes x {samples} samples{rate}, {_band(*report['band'])}.",
+        f"Classes: {', '.join(report['classes'])}.",
+        Table(["split", "trials", "accuracy", "chance"], rows),
+        *report["notes"],
+    )
+
+
+def _band(low: float | None, high: float | None) -> str:
+    if low and high:
+        return f"{low:g} to {high:g} Hz"
+    return f"above {low:g} Hz" if low else f"below {high:g} Hz" if high else "unfiltered"
+
+
+def show_predictions(predictions: Predictions) -> None:
+    write_predictions(predictions, sys.stdout)
+    for note in predictions.notes:
+        print(printable(note), file=sys.stderr)
 
 
 def show_model(model: Report) -> None:
@@ -70,6 +103,7 @@ def show_model(model: Report) -> None:
         f"{model['parameters']:,} parameters, {model['macs']:,} multiply-adds",
         Table(["layer", "operator", "output", "parameters", "multiply-adds"], layers),
         Table(["group", "width", "filters in its layers", "prunable"], groups),
+        *model["notes"],
     )
 
 

@@ -16,6 +16,7 @@ def write_page(folder: Path, report: Report) -> None:
         report=report,
         savings=summary.savings(report),
         groups=summary.pruned_groups(report),
+        accuracy=summary.accuracy(report),
         verification=summary.verification(report["verification"]),
     )
     (folder / "report.html").write_text(page, encoding="utf-8", errors="backslashreplace")

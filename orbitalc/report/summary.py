@@ -6,6 +6,10 @@ from dataclasses import dataclass
 
 from orbitalc.pipelines.artifact import Report
 
+_NUMERIC = frozenset(
+    {"parameters", "multiply-adds", "change", "width", "kept", "trials", "accuracy", "chance"}
+)
+
 
 @dataclass(frozen=True)
 class Table:
@@ -13,11 +17,16 @@ class Table:
 
     headings: list[str]
     rows: list[list[str]]
-    numeric: frozenset[str] = frozenset({"parameters", "multiply-adds", "change", "width", "kept"})
+    numeric: frozenset[str] = _NUMERIC
+
+
+def printable(text: str) -> str:
+    """Names come from files, and may hold a terminal's control codes."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def savings(report: Report) -> Table:
-    """Each stage against the one before, so that pruning and rewriting each get their own credit."""
+    """Each stage against the one before, so that pruning and rewriting get separate credit."""
     titles = {"source": "source", "pruned": "after pruning", "rewritten": "after rewriting"}
     rows, before = [], None
     for stage, cost in report["stages"].items():
@@ -44,8 +53,32 @@ def pruned_groups(report: Report) -> Table:
     return Table(["group", "width", "kept", "filters in its layers"], rows)
 
 
+def accuracy(report: Report) -> list[str]:
+    """What pruning cost and recovery won back, if there were labels to measure it with."""
+    if not (measured := report.get("accuracy")):
+        return []
+    titles = {"source": "before pruning", "pruned": "after pruning", "recovered": "after recovery"}
+    stages = [f"{measured[key]:.1%} {titles[key]}" for key in titles if measured[key] is not None]
+    recovery = report["pruning"]["recovery"]
+    outcome = "The pruned model was not recovered."
+    if report["pruning"]["recovered"]:
+        outcome = (
+            f"Recovery: {recovery['method']}, with the {recovery['recipe']} recipe and seed "
+            f"{recovery['seed']}."
+        )
+    lines = [
+        f"Accuracy on {measured['trials']} {measured['split']} trials of "
+        f"{report['data']['source']}: {', '.join(stages)} (chance {measured['chance']:.1%}).",
+        f"{outcome} {recovery['reason']}",
+    ]
+    if measured["split"] != "test":
+        lines.append("The data holds no test trials for this model, so these figures run high.")
+    return lines
+
+
 def verification(check: Report) -> str:
-    trials = "trials of the data" if check["real_trials"] else "trials of signed noise"
+    data = "simulated data" if check.get("simulated") else "the data"
+    trials = f"trials of {data}" if check["real_trials"] else "trials of signed noise"
     return (
         f"Verified on {check['trials']} {trials} with {check['runtime']}: the error is "
         f"{check['error']:.1e} of the largest output (limit {check['tolerance']:.0e})."

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from orbitalc.codegen.machine import MACHINES, Machine
+from orbitalc.data import Provenance
 from orbitalc.errors import InputError, MissingToolError
 from orbitalc.frontend.onnx_file import read_onnx
 from orbitalc.frontend.onnx_import import from_onnx
@@ -19,6 +20,7 @@ from orbitalc.graph import Graph
 from orbitalc.passes.canonicalize import canonicalize
 from orbitalc.targets.base import MODEL_FILE, Availability, Emitted, Job, Runner, Target
 from orbitalc.targets.cpu.library import cached_library
+from orbitalc.targets.cpu.preprocessing import write_preprocessing
 from orbitalc.targets.cpu.runner import CpuRunner
 from orbitalc.targets.cpu.source import CSource, c_prefix
 from orbitalc.targets.cpu.toolchain import system_toolchain
@@ -35,11 +37,15 @@ class CpuTarget(Target):
         source.write(folder)
         cached_library(folder / MODEL_FILE, machine, lambda: source)
         sizes = {"workspace_bytes": source.workspace_bytes, "constant_bytes": source.constant_bytes}
-        note = (
+        notes = [
             f"Call {prefix}_run from model.h. It is tiled for {machine.name}, and needs "
-            f"{source.workspace_bytes:,} bytes of workspace and {source.constant_bytes:,} of constants."
-        )
-        return Emitted({"cpu": cpu, "tiled_for": machine.name, "prefix": prefix, **sizes}, [note])
+            f"{source.workspace_bytes:,} bytes of workspace and "
+            f"{source.constant_bytes:,} of constants."
+        ]
+        if steps := Provenance.from_metadata(graph.metadata).preprocessing:
+            write_preprocessing(steps, folder, prefix)
+            notes.append(f"{prefix}_preprocess from preprocess.h makes its input from raw trials.")
+        return Emitted({"cpu": cpu, "tiled_for": machine.name, "prefix": prefix, **sizes}, notes)
 
     def open(self, folder: Path, details: Mapping[str, Any], threads: int) -> Runner:
         graph, machine = _stored_graph(folder), _machine(details["cpu"])

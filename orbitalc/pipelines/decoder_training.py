@@ -1,0 +1,191 @@
+"""From data to a trained model file that remembers its preprocessing and its split."""
+
+from __future__ import annotations
+
+import math
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from orbitalc.analysis.cost import cost_of
+from orbitalc.data import Prepared, Provenance, Trials, prepare_training
+from orbitalc.data.trials import UNFILTERED, Band
+from orbitalc.errors import InputError
+from orbitalc.export import to_onnx
+from orbitalc.graph import Array, Graph
+from orbitalc.pipelines.artifact import Report
+from orbitalc.pipelines.model_data import chance, describe_data, simulation_notes
+from orbitalc.training import Progress, Recipe, TrainedDecoder, get_recipe, train_decoder
+from orbitalc.training.examples import Examples
+from orbitalc.training.scores import accuracy
+
+_LARGEST_SEED = 2**32 - 1
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """A model file. It can stand in for its path."""
+
+    path: Path
+    report: Report
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"TrainedModel({str(self.path)!r})"
+
+
+@dataclass(frozen=True)
+class Learning:
+    """How to run gradient descent, for training or for recovery."""
+
+    recipe: Recipe
+    seed: int
+    progress: Progress | None
+
+    @classmethod
+    def choose(
+        cls, recipe: str | Recipe, seed: int, epochs: int | None, progress: Progress | None
+    ) -> Learning:
+        chosen = get_recipe(recipe)
+        if not 0 <= seed <= _LARGEST_SEED:
+            raise InputError(f"the seed must be from 0 to {_LARGEST_SEED}, not {seed}")
+        if epochs is not None:
+            if epochs < 1:
+                raise InputError(f"epochs must be at least 1, not {epochs}")
+            chosen = replace(
+                chosen,
+                training=replace(chosen.training, epochs=epochs),
+                recovery=replace(chosen.recovery, epochs=epochs),
+            )
+        return cls(chosen, seed, progress)
+
+
+def check_destination(path: Path) -> None:
+    """Before training, so that a slip of the hand costs neither the run nor a recording."""
+    if path.is_dir() or path.suffix.lower() != ".onnx":
+        raise InputError(f"the output must be a file whose name ends in .onnx, not {path}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"the folder {path.parent} cannot be written to")
+
+
+def with_holdout(trials: Trials, share: float) -> Trials:
+    """Makes the last trials the test split, since neighbours in time resemble each other."""
+    if not 0 <= share < 1:
+        raise InputError(f"holdout must be at least 0 and below 1, not {share:g}")
+    if share and trials.is_test.any():
+        raise InputError(f"{trials.source} has a test split of its own; leave out --holdout")
+    first = len(trials) - math.ceil(round(share * len(trials), 9))
+    return replace(trials, is_test=np.arange(len(trials)) >= first) if share else trials
+
+
+def train_into(
+    path: Path, architecture: str, trials: Trials, band: Sequence[float] | None, learning: Learning
+) -> Report:
+    prepared = prepare_training(trials, _band(band, learning.recipe, trials))
+    # Any fault in the test split should show now, and not after the training.
+    test = Examples(
+        prepared.preprocessing.apply(trials.test), trials.test.label_indices(prepared.classes)
+    )
+    decoder, validates = _train(architecture, prepared, learning)
+    provenance = Provenance(
+        prepared.preprocessing, prepared.classes, prepared.class_names, simulated=trials.simulated
+    ).remembering(prepared.inputs, validates)
+    graph = replace(decoder.graph, metadata=provenance.to_metadata())
+    _write(to_onnx(graph).SerializeToString(), path)
+
+    repeated = np.logical_or(*provenance.recognise(test.trials))
+    test = Examples(test.trials[~repeated], test.labels[~repeated])
+    steps = prepared.preprocessing
+    return {
+        "architecture": architecture,
+        "recipe": learning.recipe.name,
+        "seed": learning.seed,
+        "parameters": cost_of(graph).parameters,
+        "data": describe_data(trials),
+        "input_shape": list(steps.shape),
+        "sfreq": steps.sfreq,
+        "band": [edge if 0 < edge < math.inf else None for edge in steps.band],
+        "classes": list(prepared.classes),
+        "epochs": len(decoder.history.epochs),
+        "splits": {
+            "training": _split(prepared.labels[~validates], decoder.fitting_accuracy),
+            "validation": _split(prepared.labels[validates], decoder.validation_accuracy),
+            "test": _split(test.labels, accuracy(graph, test) if len(test) else None),
+        },
+        "notes": [*simulation_notes(provenance, trials), *_notes(trials, prepared, repeated)],
+    }
+
+
+def _band(wanted: Sequence[float] | None, recipe: Recipe, trials: Trials) -> Band | None:
+    if wanted is not None:
+        if len(wanted) not in (0, 2):
+            raise InputError(f"a band is a low and a high edge in Hz, not {list(wanted)}")
+        return (wanted[0], wanted[1]) if len(wanted) else UNFILTERED
+    usual, (low, high) = recipe.band(trials.sfreq), trials.band
+    # Amplifiers pass far more than a recipe wants, so such a band is one that somebody chose.
+    return None if usual and low > 0 and high <= usual[1] else usual
+
+
+def _train(
+    architecture: str, prepared: Prepared, learning: Learning
+) -> tuple[TrainedDecoder, Array]:
+    """Numbers the classes as they first appear, so that their spelling cannot affect training."""
+    places = np.argsort(np.argsort(np.unique(prepared.labels, return_index=True)[1]))
+    labels = places[prepared.labels]
+    validates = learning.recipe.validation_mask(labels, learning.seed)
+    decoder = train_decoder(
+        architecture,
+        prepared.inputs,
+        labels,
+        validates,
+        len(prepared.classes),
+        prepared.preprocessing.sfreq,
+        learning.recipe,
+        learning.seed,
+        learning.progress,
+    )
+    return replace(decoder, graph=_with_outputs(decoder.graph, places)), validates
+
+
+def _with_outputs(graph: Graph, order: Array) -> Graph:
+    """The graph with the rows of its last, dense layer in another order."""
+    (last,) = graph.outputs
+    constants = (constant.holding(constant.array[order]) for constant in last.constants)
+    return replace(graph, outputs=(last.on(last.source, *constants),))
+
+
+def _write(content: bytes, path: Path) -> None:
+    with tempfile.TemporaryDirectory(prefix=".orbitalc-", dir=path.parent) as scratch:
+        staged = Path(scratch, path.name)
+        staged.write_bytes(content)
+        staged.replace(path)
+
+
+def _split(labels: Array, share_right: float | None) -> Report | None:
+    if not len(labels):
+        return None
+    return {"trials": len(labels), "accuracy": share_right, "chance": chance(labels)}
+
+
+def _notes(trials: Trials, prepared: Prepared, repeated: Array) -> list[str]:
+    steps, notes = prepared.preprocessing, list(trials.notes)
+    if steps.sfreq is None:
+        notes.append("The sampling rate is unknown, so nothing was filtered. --sfreq gives it.")
+    if flat := np.flatnonzero(steps.gain == 0).tolist():
+        names = (steps.electrodes[row] if steps.electrodes else str(row) for row in flat)
+        notes.append(f"The model ignores the electrodes that were flat: {', '.join(names)}.")
+    if repeated.any():
+        notes.append(f"{repeated.sum()} test trials repeat training trials, and were not counted.")
+    if not trials.is_test.any():
+        notes.append(
+            "The data has no test split, so test accuracy is unmeasured. Give a later session as "
+            "a second --data, or use --holdout 0.25."
+        )
+    return notes

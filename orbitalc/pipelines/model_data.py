@@ -1,0 +1,128 @@
+"""Data as one model takes it: preprocessed, and split by what that model has already seen."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from orbitalc.data import Data, Provenance, Reading, Trials, load_trials
+from orbitalc.data.labels import is_number, numbering
+from orbitalc.data.trials import listed
+from orbitalc.equivalence import Model
+from orbitalc.errors import InputError
+from orbitalc.graph import Array, Graph
+from orbitalc.pipelines.artifact import Report
+
+_BATCH = 48
+
+
+@dataclass(frozen=True, eq=False)
+class ModelData:
+    """`inputs` and the masks have one row for each of `trials`."""
+
+    trials: Trials
+    provenance: Provenance
+    inputs: Array
+
+    @classmethod
+    def load(cls, graph: Graph, data: Data, reading: Reading) -> ModelData:
+        provenance = Provenance.from_metadata(graph.metadata)
+        trials = load_trials(data, reading, provenance.cut)
+        inputs = np.empty((len(trials), *graph.input.shape), np.float32)
+        # One split at a time, so that a wrong scale in the smaller one is still noticed.
+        for rows in (~trials.is_test, trials.is_test):
+            if rows.any():
+                inputs[rows] = provenance.inputs(trials.select(rows), graph.input.shape)
+        return cls(trials, provenance, inputs)
+
+    @cached_property
+    def _recognised(self) -> tuple[Array, Array]:
+        return self.provenance.recognise(self.inputs)
+
+    @property
+    def seen(self) -> Array:
+        return self._recognised[0] | self._recognised[1]
+
+    @property
+    def validated(self) -> Array:
+        return self._recognised[1]
+
+    @property
+    def is_training(self) -> Array:
+        """Without a split in the data, the trials that the model has seen, or else all."""
+        if self.trials.is_test.any() or not self.seen.any():
+            return ~self.trials.is_test
+        return self.seen
+
+    @property
+    def is_test(self) -> Array:
+        return ~self.is_training & ~self.seen
+
+    def rows(self, split: str) -> Array:
+        """The trial numbers of one of the data's own splits. Without a split, all are `test`."""
+        is_test = self.trials.is_test
+        masks = {"test": is_test | ~is_test.any(), "train": ~is_test, "all": is_test | True}
+        if split not in masks:
+            raise InputError(f"there is no split {split!r}; choose from {', '.join(masks)}")
+        return self._some(masks[split])
+
+    def training_inputs(self) -> Array:
+        return self.inputs[self._some(self.is_training)]
+
+    def _some(self, mask: Array) -> Array:
+        if not mask.any():
+            raise InputError(f"{self.trials.source} holds no training trials")
+        return np.flatnonzero(mask)
+
+    def classes(self, outputs: int) -> tuple[str, ...]:
+        """The class of each output: as the model remembers it, or else in the data's order."""
+        if self.provenance.classes:
+            return self.provenance.classes
+        names = tuple(dict.fromkeys(self.trials.class_names.values()))
+        if len(names) == outputs:
+            return names
+        if all(map(is_number, names)):
+            return tuple(numbering(names, outputs, self.trials.source))
+        raise InputError(
+            f"the model has {outputs} outputs, but {self.trials.source} has the classes "
+            f"{listed(names)}; list the class of each output with --classes"
+        )
+
+    def labels(self, outputs: int) -> Array:
+        """For each trial, the output that should be the largest."""
+        return self.trials.label_indices(self.classes(outputs), self.provenance.class_names)
+
+
+def describe_data(trials: Trials) -> Report:
+    return {"source": trials.source, "simulated": trials.simulated, "trials": len(trials)}
+
+
+def simulation_notes(provenance: Provenance, trials: Trials | None = None) -> list[str]:
+    if trials is not None and trials.simulated:
+        return ["The data is simulated, so these results say nothing about real EEG."]
+    return ["The model was trained on simulated data."] if provenance.simulated else []
+
+
+def score_count(graph: Graph) -> int:
+    """How many classes the first output scores."""
+    output = graph.outputs[0]
+    if output.size < 2 or output.size != max(output.shape):
+        raise InputError(
+            f"the model's output has the shape {output.shape}, which is not a score for each of "
+            "several classes"
+        )
+    return output.size
+
+
+def first_outputs(model: Model, inputs: Array) -> Array:
+    """One row for each input. It runs in batches, so that memory stays small."""
+    batches = np.split(inputs, range(_BATCH, len(inputs), _BATCH))
+    outputs = np.concatenate([model(batch)[0] for batch in batches])
+    return outputs.reshape(len(inputs), -1).astype(np.float32)
+
+
+def chance(labels: Array) -> float:
+    """The accuracy of always answering the most frequent class."""
+    return float(np.bincount(labels).max() / len(labels))

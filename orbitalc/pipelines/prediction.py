@@ -1,0 +1,118 @@
+"""Classes and scores from a model or an artifact."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from orbitalc.data import Data, Reading
+from orbitalc.equivalence import Model, file_model
+from orbitalc.errors import InputError
+from orbitalc.graph import Array, Graph
+from orbitalc.pipelines.artifact import Artifact
+from orbitalc.pipelines.model_data import (
+    ModelData,
+    chance,
+    first_outputs,
+    score_count,
+    simulation_notes,
+)
+from orbitalc.pipelines.source import open_source
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """One row for each trial. `scores` are probabilities, with a column for each of `classes`."""
+
+    trials: Array  # their numbers in the data, from 0
+    labels: Array  # the name of the class with the highest score
+    scores: Array
+    classes: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.trials)
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """A model or an artifact, ready to run."""
+
+    graph: Graph
+    model: Model
+
+    @classmethod
+    def open(cls, model: Any, example_input: Any, input_shape: Sequence[int] | None) -> Decoder:
+        if isinstance(model, str | os.PathLike) and Path(model).is_dir():
+            artifact = Artifact.open(model)
+            reference = open_source(artifact.reference, None, artifact.report["input_shape"])
+            return cls(reference.graph, _lazily_loaded(artifact))
+        source = open_source(model, example_input, input_shape)
+        return cls(source.graph, file_model(source.model))
+
+
+def _lazily_loaded(artifact: Artifact) -> Model:
+    """`preprocess` never runs the artifact, and so needs no compiler."""
+    runner = cache(artifact.runner)
+    return lambda trials: runner().run(trials)
+
+
+def predict_trials(decoder: Decoder, data: Data, reading: Reading, split: str) -> Predictions:
+    count = score_count(decoder.graph)
+    loaded = ModelData.load(decoder.graph, data, reading)
+    rows = loaded.rows(split)
+    classes, notes = _class_names(loaded, reading, count)
+    scores = _probabilities(first_outputs(decoder.model, loaded.inputs[rows]))
+    if (bad := rows[~np.isfinite(scores).all(1)]).size:
+        raise InputError(f"the model gives NaN for trial {bad[0]}; check that trial's scale")
+    answers = scores.argmax(1)
+    notes += [
+        *_accuracy_notes(loaded, rows, answers, count),
+        *loaded.trials.notes,
+        *simulation_notes(loaded.provenance, loaded.trials),
+    ]
+    return Predictions(rows, np.array(classes)[answers], scores, classes, tuple(notes))
+
+
+def _class_names(
+    data: ModelData, reading: Reading, count: int
+) -> tuple[tuple[str, ...], list[str]]:
+    """The data's own names are not used: nothing says that the outputs come in their order."""
+    if names := data.provenance.classes or reading.classes:
+        if len(names) != count:
+            raise InputError(f"the model has {count} outputs, but there are {len(names)} classes")
+        return names, []
+    note = "The model does not name its classes, so they are numbered. --classes names them."
+    return tuple(map(str, range(count))), [note]
+
+
+def _probabilities(outputs: Array) -> Array:
+    if (outputs >= 0).all() and np.allclose(outputs.sum(1), 1, rtol=0, atol=2e-3):
+        return outputs  # the model ends in a softmax of its own
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(outputs - outputs.max(1, keepdims=True))
+    return weights / weights.sum(1, keepdims=True)
+
+
+def _accuracy_notes(data: ModelData, rows: Array, answers: Array, count: int) -> list[str]:
+    unseen = ~data.seen[rows]
+    notes = [f"Predicted {len(rows)} of the {len(data.trials)} trials of {data.trials.source}."]
+    if not unseen.all():
+        notes.append(f"{np.count_nonzero(~unseen)} of them trained or validated this model.")
+    if data.trials.labels is None or not data.provenance.classes or not unseen.any():
+        return notes
+    try:
+        labels = data.labels(count)[rows][unseen]
+    except InputError as error:
+        return [*notes, f"Accuracy is unmeasured: {error}."]
+    return [
+        *notes,
+        f"Accuracy on the {len(labels)} that the model has not seen: "
+        f"{np.mean(answers[unseen] == labels):.1%} (chance {chance(labels):.1%}).",
+    ]

@@ -1,0 +1,172 @@
+"""The lossy step of a compile: pruning, recovery, and what each does to accuracy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from orbitalc.analysis.groups import Dependencies, analyze
+from orbitalc.analysis.importance import importance
+from orbitalc.equivalence import graph_model
+from orbitalc.errors import InputError
+from orbitalc.graph import Array, Graph
+from orbitalc.passes.prune import Budget, choose, prune
+from orbitalc.pipelines.artifact import Report
+from orbitalc.pipelines.decoder_training import Learning
+from orbitalc.pipelines.inspection import describe_groups
+from orbitalc.pipelines.model_data import ModelData, chance, first_outputs, score_count
+from orbitalc.training import METHODS, Recovery, prune_and_recover
+from orbitalc.training.examples import Examples
+from orbitalc.training.scores import accuracy
+
+_UNMEASURED = "The pruned model was not recovered, and its accuracy is unmeasured."
+_NOTHING_REMOVED = "Pruning removed nothing. `orbitalc inspect` lists the groups and their limits."
+
+
+@dataclass(frozen=True)
+class PruningPlan:
+    budget: Budget
+    recover: str
+    learning: Learning
+    data: ModelData | None
+
+    def __post_init__(self) -> None:
+        if self.recover not in METHODS:
+            choices = ", ".join(METHODS)
+            raise InputError(f"there is no recovery {self.recover!r}; choose from {choices}")
+        if self.recover not in ("auto", "none"):
+            if self.data is None:
+                raise InputError(f"--recover {self.recover} needs labelled trials; give --data")
+            self.data.trials.required_labels()
+
+
+@dataclass(frozen=True)
+class Pruned:
+    graph: Graph
+    pruning: Report
+    accuracy: Report | None
+    notes: list[str]
+
+
+def apply_pruning(graph: Graph, plan: PruningPlan, trials: Array) -> Pruned:
+    """`trials` rank the filters if the plan has no labelled data."""
+    if plan.data is None or plan.data.trials.labels is None:
+        return _without_labels(graph, plan.budget, trials, [])
+    try:
+        labels = _checked_labels(graph, plan.data)
+    except InputError as error:
+        if plan.recover != "none":
+            raise InputError(f"{error} (--recover none prunes without labels)") from None
+        return _without_labels(graph, plan.budget, trials, [f"The labels went unused: {error}."])
+    return _with_labels(graph, plan, plan.data, labels)
+
+
+def _without_labels(graph: Graph, budget: Budget, trials: Array, notes: list[str]) -> Pruned:
+    dependencies = analyze(graph)
+    keep = choose(dependencies, budget, importance(dependencies, trials))
+    note = _NOTHING_REMOVED if keep.all() else _UNMEASURED
+    pruning = _describe(dependencies, keep, budget)
+    return Pruned(prune(dependencies, keep), pruning, None, [note, *notes])
+
+
+def _with_labels(graph: Graph, plan: PruningPlan, data: ModelData, labels: Array) -> Pruned:
+    training, learning = data.is_training, plan.learning
+    validates = data.validated & training
+    if not data.seen[training].any():
+        validates[training] = learning.recipe.validation_mask(labels[training], learning.seed)
+    result = prune_and_recover(
+        graph,
+        plan.budget,
+        data.inputs[training],
+        labels[training],
+        validates[training],
+        plan.recover,
+        learning.recipe,
+        learning.seed,
+        learning.progress,
+    )
+    recovered = result.method != "none"
+    pruning = _describe(result.dependencies, result.keep, plan.budget) | {
+        "recovered": recovered,
+        "recovery": _describe_recovery(result, learning),
+    }
+    stages = {"source": graph, "pruned": result.pruned}
+    if recovered:
+        stages["recovered"] = result.graph
+    notes = [_NOTHING_REMOVED] if result.keep.all() else []
+    if repeated := np.count_nonzero(data.trials.is_test & data.seen):
+        notes.append(f"{repeated} test trials trained this model, and were not counted as a test.")
+    final = _remembering(result.graph, data, validates) if recovered else result.graph
+    return Pruned(final, pruning, _accuracies(stages, data, labels, validates), notes)
+
+
+def _checked_labels(graph: Graph, data: ModelData) -> Array:
+    count = score_count(graph)
+    labels = data.labels(count)
+    if not data.provenance.classes:
+        answers = first_outputs(graph_model(graph), data.training_inputs()).argmax(1)
+        _check_class_order(labels[data.is_training], answers, data.classes(count))
+    return labels
+
+
+def _check_class_order(labels: Array, answers: Array, classes: tuple[str, ...]) -> None:
+    """A model that names no classes may order them otherwise, and recovery would wreck it."""
+    from scipy.optimize import linear_sum_assignment
+
+    counts = np.zeros((len(classes), len(classes)))
+    np.add.at(counts, (answers, labels), 1)
+    # The small bonus keeps the given order wherever the trials do not speak against it.
+    outputs, best = linear_sum_assignment(counts + np.eye(len(classes)) / 2, maximize=True)
+    gained = counts[outputs, best].sum() - counts.trace()
+    # A model that mostly gives one answer gains from any order that makes it the commonest class.
+    beats_guessing = counts[outputs, best].sum() - counts.sum(0).max()
+    if min(gained, beats_guessing) > 2 * math.sqrt(len(labels)):
+        raise InputError(
+            f"the model's outputs seem to be in the order {','.join(classes[at] for at in best)}, "
+            f"not {','.join(classes)}; give that order with --classes"
+        )
+
+
+def _remembering(graph: Graph, data: ModelData, validates: Array) -> Graph:
+    before = data.provenance
+    provenance = replace(
+        before.remembering(data.inputs[data.is_training], validates[data.is_training]),
+        classes=data.classes(score_count(graph)),
+        class_names=before.class_names or data.trials.class_names,
+        simulated=before.simulated or data.trials.simulated,
+    )
+    return replace(graph, metadata={**graph.metadata, **provenance.to_metadata()})
+
+
+def _accuracies(
+    stages: Mapping[str, Graph], data: ModelData, labels: Array, validates: Array
+) -> Report:
+    """On the most independent trials that there are."""
+    splits = {"test": data.is_test, "validation": validates, "training": data.is_training}
+    split, rows = next((split, rows) for split, rows in splits.items() if rows.any())
+    examples = Examples(data.inputs[rows], labels[rows])
+    measured = {stage: accuracy(graph, examples) for stage, graph in stages.items()}
+    facts = {"split": split, "trials": len(examples), "chance": chance(examples.labels)}
+    return {**facts, "recovered": None, **measured}
+
+
+def _describe_recovery(result: Recovery, learning: Learning) -> Report:
+    return {
+        "method": result.method,
+        "reason": result.reason,
+        "recipe": learning.recipe.name,
+        "seed": learning.seed,
+        "epochs": len(result.history.epochs),
+    }
+
+
+def _describe(dependencies: Dependencies, keep: Array, budget: Budget) -> Report:
+    groups = describe_groups(dependencies)
+    for entry, group in zip(groups, dependencies.groups, strict=True):
+        entry["kept"] = np.flatnonzero(keep[group.filters]).tolist()
+        for described, layer in zip(entry["layers"], group.layers, strict=True):
+            described["kept"] = np.flatnonzero(keep[dependencies.made_by(layer)]).tolist()
+    return {"share": budget.share, "recovered": False, "recovery": None, "groups": groups}
