@@ -135,3 +135,22 @@ def test_vectors_hold_the_fp32_outputs(tmp_path):
     bundle = build_engine.Bundle(artifact.path)
     assert_close(bundle.expected[0], onnx_runtime(artifact.reference, bundle.trials)[0], 1e-5)
     assert np.abs(bundle.extreme_trials).max() > 5000
+
+
+@without_tensorrt
+@pytest.mark.parametrize(
+    ("name", "deviation", "count"), [("EEGNet", 1, 8000), ("ShallowConvNet", 30, 1000)]
+)
+def test_classes_agree_on_recorded_eeg(shared, tmp_path, name, deviation, count):
+    source = shared / "models" / "zoo" / f"{name}.batchnorm.onnx"
+    half, full = (
+        orbitalc.load(orbitalc.compile(source, target=target, output=tmp_path / target), threads=1)
+        for target in ("jetson-fp16", "onnx")
+    )
+    _, electrodes, samples = half.input_shape
+    recorded = np.load(shared / "data" / "eeg" / "physionet_imagery.npz")["X"][:, :electrodes]
+    recorded = np.concatenate(recorded - recorded.mean(2, keepdims=True), 1)
+    recorded = (recorded * deviation / recorded.std()).astype(np.float32)
+    starts = np.linspace(0, recorded.shape[1] - samples, count).astype(int)
+    trials = (recorded[None, :, start : start + samples] for start in starts)
+    assert np.mean([half(x).argmax() == full(x).argmax() for x in trials]) >= 0.999

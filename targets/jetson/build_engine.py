@@ -202,8 +202,9 @@ class Engine:
         trt, cuda = board.trt, board.cuda
         self._runtime = trt.Runtime(board.logger)
         self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
-        self._context: Any = None if engine is None else engine.create_execution_context()
-        _require(self._context is not None, "load the engine")
+        _require(engine is not None, "load the engine")
+        self._context = engine.create_execution_context()
+        _require(self._context is not None, "prepare the engine")
         self._cuda, self._lock = cuda, threading.Lock()
         self._input, self._outputs = bundle.input_name, bundle.output_names
         self._shapes = {self._input: bundle.trials.shape[1:]}
