@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -66,6 +65,12 @@ def file_model(model: onnx.ModelProto) -> Model:
                 raise
             # Some exports declare a free batch axis and still have the size 1 built in.
             results = _run_file(model, [{port.name: x[None].astype(port.dtype)} for x in trials])
+            size = 1
+        if any(output.shape[:1] != (size,) for output in results[0]):
+            raise ModelError(
+                f"a batch of {size} gives outputs of shape {[y.shape for y in results[0]]}; the "
+                "first axis of the input and of each output must count independent trials"
+            )
         return [np.concatenate(parts)[: len(trials)] for parts in zip(*results, strict=True)]
 
     return run
@@ -88,7 +93,11 @@ def _run_file(model: onnx.ModelProto, feeds: list[dict[str, Array]]) -> list[Any
 
 def tolerance_of(model: onnx.ModelProto) -> float:
     """How closely float32 arithmetic can be expected to match ONNX Runtime on this file."""
-    if any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in model.graph.initializer):
+    types = {tensor.data_type for tensor in model.graph.initializer}
+    types |= {
+        value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)
+    }
+    if onnx.TensorProto.FLOAT16 in types:
         return 1e-2
     # Its DFT is itself off by about 1e-4.
     return 1e-3 if any(node.op_type == "DFT" for node in model.graph.node) else TOLERANCE
@@ -119,20 +128,21 @@ def compare(
     from polygraphy.comparator import IterationResult, SimpleCompareFunc
     from polygraphy.logger import G_LOGGER
 
-    wanted, got, limits, error = OrderedDict(), OrderedDict(), {}, 0.0
+    # Polygraphy imports torch if it is handed a dict of outputs or a plain Python number.
+    wanted, got, limits, error = IterationResult(), IterationResult(), {}, 0.0
     for index, (reference, output) in enumerate(zip(expected, model(trials), strict=True)):
         if output.shape != reference.shape:
             return Comparison(len(trials), np.inf, tolerance, False)
         # Where the reference itself gives NaN or infinity there is nothing to match.
         defined, name = np.isfinite(reference), str(index)
         if not defined.any():
-            raise CheckError("the reference gives no finite output on these trials")
+            raise ModelError("the model's output is NaN or infinite on every trial that was tried")
         wanted[name], got[name] = reference[defined].astype(float), output[defined].astype(float)
         scale = max(np.abs(wanted[name]).max(), np.finfo(np.float32).tiny)
-        limits[name] = tolerance * scale
+        limits[name] = np.float64(tolerance * scale)
         gaps = np.nan_to_num(np.abs(got[name] - wanted[name]), nan=np.inf, posinf=np.inf)
         error = max(error, float(gaps.max() / scale))
     with G_LOGGER.verbosity(G_LOGGER.CRITICAL), np.errstate(all="ignore"):
-        judge = SimpleCompareFunc(atol=limits, rtol=0)
-        verdicts = judge(IterationResult(got), IterationResult(wanted))
+        judge = SimpleCompareFunc(atol=limits, rtol=np.float64(0))
+        verdicts = judge(got, wanted)
     return Comparison(len(trials), error, tolerance, all(verdicts.values()))

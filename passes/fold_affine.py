@@ -39,8 +39,8 @@ def _affine(node: Node) -> tuple[Array, Array] | None:
 
 def _along(values: Array, axis: int, size: int) -> Array | None:
     """The values as a vector, if they vary along no other axis."""
-    fits = values.size == values.shape[axis]
-    return np.broadcast_to(values.ravel(), size) if fits else None
+    rows = np.moveaxis(values, axis, -1).reshape(-1, values.shape[axis])
+    return np.broadcast_to(rows[0], size) if (rows == rows[0]).all() else None
 
 
 def _with_parameters(layer: Node, x: Node, weight: Array, bias: Array) -> Node:
@@ -94,26 +94,29 @@ def _absorbed(x: Node, scale: Array, shift: Array, private: Private) -> Node | N
     return source and x.on(source)
 
 
+def _laid_out(values: Array, layout: Node) -> Array:
+    if isinstance(layout.op, Rearrange):
+        return layout.op.apply(values)
+    return np.broadcast_to(values, layout.source.shape).reshape(layout.shape)
+
+
 def _into_layer_after(layer: Node, private: Private) -> Node | None:
-    op, x = layer.op, layer.source
+    op, node = layer.op, layer.source
+    layouts: list[Node] = []
     if not isinstance(op, Conv | Linear):
         return None
-    flattened = isinstance(x.op, Reshape) and len(x.shape) == 1
-    node = x.source if flattened else x
+    while isinstance(node.op, Rearrange | Reshape):
+        layouts.insert(0, node)
+        node = node.source
     if (affine := _affine(node)) is None or np.abs(affine[1]).max() > _LARGEST_DEFERRED_SHIFT:
         return None
-    if flattened:
-        scale, shift = (np.broadcast_to(values, node.shape).ravel() for values in affine)
-        source = x.on(node.source)
-    else:
-        (scale, shift), source = affine, node.source
+    source, (scale, shift) = node.source, affine
+    for layout in layouts:
+        source, scale, shift = layout.on(source), _laid_out(scale, layout), _laid_out(shift, layout)
     axis, groups = (0, op.groups) if isinstance(op, Conv) else (-1, 1)
-    factors, offsets = (_along(values, axis, x.shape[axis]) for values in (scale, shift))
-    if (
-        factors is None
-        or offsets is None
-        or (isinstance(op, Conv) and op.is_padded and shift.any())
-    ):
+    factors, offsets = (_along(values, axis, source.shape[axis]) for values in (scale, shift))
+    padded = isinstance(op, Conv) and op.is_padded
+    if factors is None or offsets is None or (padded and shift.any()):
         return None
     weight, bias = _parameters(layer)
     blocks = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)

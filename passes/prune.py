@@ -48,7 +48,8 @@ def choose(dependencies: Dependencies, budget: Budget, scores: Array) -> Array:
     keep = np.ones(len(scores), bool)
     # No axis of any tensor may lose all of its positions.
     labels = (axis for node in dependencies.trace.labels.values() for axis in node if axis.all())
-    axes = [set(axis) for axis in {frozenset(dependencies.filter_of[a].tolist()) for a in labels}]
+    needs = {frozenset(part.tolist()) for axis in labels for part in dependencies.parts[axis].T}
+    axes = [set(axis) for axis in needs]
     for group in dependencies.groups:
         width, wanted = group.width, budget.width(group)
         candidates = group.filters[group.removable]
@@ -66,7 +67,7 @@ def choose(dependencies: Dependencies, budget: Budget, scores: Array) -> Array:
 
 def prune(dependencies: Dependencies, keep: Array) -> Graph:
     """The graph without the other filters. It equals the original with those masked."""
-    trace, stays = dependencies.trace, keep[dependencies.filter_of]
+    trace, stays = dependencies.trace, dependencies.staying(keep)
     cuts: dict[tuple[Constant, bytes], Constant] = {}
 
     def kept(node: Node, position: int) -> Kept:

@@ -166,7 +166,7 @@ def _built(x: Node, layers: list[Layer], response: Array) -> Node:
 
 
 def _layer_nodes(x: Node, layer: Layer, offset: Array) -> Node:
-    """The layer, plus `offset`: as a bias where it is even, and in the edge terms where it is not."""
+    """The layer plus `offset`, which is a bias where it is even, and joins the edge terms."""
     if layer.interleave > 1:
         blocks = reshape(x, (layer.interleave, x.shape[0] // layer.interleave, *x.shape[1:]))
         x = reshape(rearrange(blocks, [1, 0, 2, 3]), x.shape)
@@ -192,8 +192,8 @@ def _edge_term(x: Node, layer: Layer, edge: Edge) -> Node:
     groups, rows = layer.op.groups, x.shape[1]
     window = take(x, 2, range(edge.first_input, edge.first_input + inputs))
     window = rearrange(reshape(window, (groups, depth, rows, inputs)), [0, 2, 1, 3])
-    matrix = edge.weight.reshape(groups, -1, depth * inputs, outputs).swapaxes(1, 2)
-    matrix = matrix.reshape(groups, depth * inputs, math.prod(matrix.shape[2:]))
+    blocks = edge.weight.reshape(groups, -1, depth * inputs, outputs)
+    matrix = blocks.swapaxes(1, 2).reshape(groups, depth * inputs, -1)
     product = MatMul()(
         reshape(window, (groups, rows, depth * inputs)),
         _constant(matrix, f"{layer.name}.edge"),

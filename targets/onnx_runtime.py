@@ -11,8 +11,9 @@ import onnx
 from orbitalc.equivalence import open_session
 from orbitalc.frontend.onnx_file import read_onnx
 from orbitalc.frontend.onnx_import import port_of, trial_input
-from orbitalc.graph import Array
-from orbitalc.targets.base import MODEL_FILE, Runner, Target
+from orbitalc.graph import Array, Graph
+from orbitalc.passes.block_depthwise import block_depthwise
+from orbitalc.targets.base import MODEL_FILE, Job, Runner, Target
 
 
 class OnnxRunner(Runner):
@@ -36,6 +37,9 @@ class OnnxRunner(Runner):
 
 class OnnxTarget(Target):
     summary = "one optimized ONNX file for any runtime"
+
+    def prepare(self, graph: Graph, job: Job) -> Graph:
+        return block_depthwise(graph)
 
     def open(self, folder: Path, details: Mapping[str, Any], threads: int) -> Runner:
         return OnnxRunner(read_onnx(folder / MODEL_FILE), threads)

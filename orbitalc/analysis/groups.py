@@ -35,8 +35,13 @@ class Dependencies:
     graph: Graph
     trace: FilterTrace
     filter_of: Array  # from label to filter; filter 0 stands for all that is never removed
+    parts: Array  # from label to the two filters that it needs
     frozen: Array
     groups: tuple[Group, ...]
+
+    def staying(self, keep: Array) -> Array:
+        """For each label, whether it survives when the filters marked in `keep` do."""
+        return keep[self.parts[:, 0]] & keep[self.parts[:, 1]]
 
     def made_by(self, layer: Node) -> Array:
         """The filter behind each output of a convolution or a linear layer."""
@@ -65,7 +70,7 @@ def analyze(graph: Graph) -> Dependencies:
         return Group(graph.names[layers[0]], filters, removable, tuple(layers), reason)
 
     groups = tuple(map(describe, _tied_layers(graph, trace, filter_of)))
-    return Dependencies(graph, trace, filter_of, frozen, groups)
+    return Dependencies(graph, trace, filter_of, trace.parts(), frozen, groups)
 
 
 def _made_by(trace: FilterTrace, filter_of: Array, layer: Node) -> Array:

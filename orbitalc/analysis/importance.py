@@ -29,7 +29,8 @@ def importance(dependencies: Dependencies, trials: Array) -> Array:
         shares = energy / np.maximum(energy.sum(1, keepdims=True), np.finfo(float).tiny)
         fed = filter_of[mixing.into]
         worth = np.where(dependencies.frozen[fed], 1.0, scores[fed]) / np.bincount(fed)[fed]
-        np.add.at(scores, filter_of[trace[mixing.source][mixing.axis]], worth @ shares)
+        parts = dependencies.parts[trace[mixing.source][mixing.axis]]
+        np.add.at(scores, parts, (worth @ shares)[:, None])
     return scores
 
 

@@ -163,7 +163,8 @@ class _Renderer:
         return results
 
     def _parameter(self, argument: Load, written: bool = False) -> str:
-        name = f"{'y' if written else 'w' if argument.buffer.kind == 'constant' else 'x'}{len(self.arguments)}"
+        stem = "y" if written else "w" if argument.buffer.kind == "constant" else "x"
+        name = f"{stem}{len(self.arguments)}"
         self.parameters.append(f"{'' if written else 'const '}float *restrict {name}")
         self.arguments.append(argument)
         return name

@@ -23,6 +23,8 @@ from orbitalc.ops import Conv
 
 _FFT_SIZES = (8, 12, 16, 24, 32, 48, 64, 96, 128)
 _FRUGAL_FFT_SIZES = (8, 16, 32)
+# Beyond this, a layer waits on main memory and the build takes too long.
+_LARGEST_SPECTRA_BYTES = 6 * 2**20
 _L1_BYTES, _L2_BYTES = 28 * 1024, 400 * 1024
 
 
@@ -48,6 +50,10 @@ class _Problem:
     def blocks(self, plan: Plan) -> int:
         return -(-plan.stripe // (plan.hop * self.dilation))
 
+    def weights(self, plan: Plan) -> int:
+        per_pair = plan.partitions * plan.fft.planes * plan.fft.width if plan.fft else self.taps
+        return self.inputs * self.outputs * per_pair
+
 
 def choose_plan(node: Node, machine: Machine, pooling: int) -> Plan | None:
     """The fastest striped form, or None if plain rows are faster.
@@ -69,7 +75,11 @@ def choose_plan(node: Node, machine: Machine, pooling: int) -> Plan | None:
     plans = _plans(problem, stripe, _FRUGAL_FFT_SIZES if machine.frugal else _FFT_SIZES)
     if machine.frugal and problem.inputs * problem.outputs > 1:
         return None  # spectra of dense kernels take several times the flash and the RAM
-    costs = {plan: _cycles(problem, plan, machine, pooling) for plan in plans}
+    costs = {
+        plan: _cycles(problem, plan, machine, pooling)
+        for plan in plans
+        if not plan.fft or 4 * op.groups * problem.weights(plan) <= _LARGEST_SPECTRA_BYTES
+    }
     best = min(costs, key=costs.__getitem__)
     return best if costs[best] < in_rows else None
 
@@ -108,7 +118,7 @@ def _cycles(problem: _Problem, plan: Plan, machine: Machine, pooling: int) -> fl
     read = problem.inputs * (blocks + plan.partitions - 1) * problem.dilation
     spills = 0.16 * max(math.log2(fft.size / machine.registers), 0)
     cycles += (made + read) * (fft.instructions * (0.1 + spills) + fft.planes)
-    weights = pairs * plan.partitions * fft.planes * fft.width
+    weights = problem.weights(plan)
     reuse = blocks * problem.dilation
     products = weights * reuse * (0.52 + 0.25 / reuse) + made * fft.planes
     spectra = (made + read) * fft.planes * machine.lanes * 4

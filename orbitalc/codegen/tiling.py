@@ -25,7 +25,7 @@ _L1_FLOATS = 6 * 1024
 class Tiling:
     """`unroll` counts vectors along `lane`, and elements along any other axis.
 
-    Both lists of loops run from the outside in. Only the last of `folded` is unrolled, or is `lane`.
+    Both lists of loops run from the outside in. Of `folded`, only the last is unrolled or `lane`.
     """
 
     lane: Axis | None

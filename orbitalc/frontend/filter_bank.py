@@ -7,7 +7,7 @@ goes through to give the taps, and two other signals confirm that the taps expla
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -15,19 +15,26 @@ import onnx
 from orbitalc.frontend.folding import evaluate
 from orbitalc.graph import Array, Constant, Node, Shape
 from orbitalc.ops import Conv, Expand, Pad, Rearrange, Window
-from orbitalc.ops.base import require
 from orbitalc.ops.indexing import pad, take
 from orbitalc.ops.layout import rearrange, reshape
 from orbitalc.ops.reader import OnnxNode
+from orbitalc.ops.spectral import dft_axis
 
 _NEGLIGIBLE_TAP = 1e-6  # of the largest; float32 spectra leave noise of about 1e-8
-_NOT_A_FILTER = "a DFT is supported only as part of a fixed filter: DFT, product, inverse DFT"
+
+
+class NotAFilterError(Exception):
+    """The spectra from the DFTs with these outputs are used for something else."""
+
+    def __init__(self, *spectra: Spectrum) -> None:
+        self.origins = {spectrum.origin for spectrum in spectra}
 
 
 @dataclass(frozen=True)
 class Spectrum:
     """A tensor between the two transforms, known by its response to each of `stimuli`."""
 
+    origin: str
     signal: Node
     axis: int
     stimuli: tuple[Array, ...]
@@ -38,27 +45,28 @@ class Spectrum:
         return self.responses[0].shape
 
 
-def begin(node: OnnxNode) -> Spectrum:
-    """Stands in for the input of a forward DFT."""
-    x = node.x
-    require(x.shape[-1] == 1 and not node.get("inverse", 0), _NOT_A_FILTER)
-    axis = node.axis(int(node.scalar("axis", 2, -2 if node.opset >= 20 else 1)))
+def begin(node: OnnxNode, origin: str) -> Spectrum | Node:
+    """Stands in for the input of a DFT, if that could be the start of a filter."""
+    x, axis = node.x, dft_axis(node)
+    if x.shape[-1] != 1 or node.get("inverse", 0):
+        return x
     x = pad(x, axis, 0, int(node.scalar("dft_length", 1, x.shape[axis])) - x.shape[axis])
     impulse = np.zeros(x.shape)
     np.moveaxis(impulse, axis, 0)[0] = 1
     noise = np.random.default_rng(0).standard_normal((2, *x.shape))
     stimuli = impulse, noise[0], noise[1] * 1e3
-    return Spectrum(x, axis, stimuli, stimuli)
+    return Spectrum(origin, x, axis, stimuli, stimuli)
 
 
 def step(
     node: onnx.NodeProto, inputs: Mapping[str, Spectrum | Node | Constant], opset: int
 ) -> list[Spectrum]:
     spectra = [value for value in inputs.values() if isinstance(value, Spectrum)]
-    require(len({spectrum.signal for spectrum in spectra}) == 1, _NOT_A_FILTER)
+    mixed = any(isinstance(value, Node) for value in inputs.values())
+    if mixed or len({spectrum.origin for spectrum in spectra}) > 1:
+        raise NotAFilterError(*spectra)
 
     def response(value: Spectrum | Node | Constant, stimulus: int) -> Array:
-        require(not isinstance(value, Node), _NOT_A_FILTER)
         if isinstance(value, Spectrum):
             return value.responses[stimulus]
         assert isinstance(value, Constant)
@@ -69,7 +77,7 @@ def step(
         evaluate(node, {name: response(value, at) for name, value in inputs.items()}, opset)
         for at in range(len(first.stimuli))
     ]
-    return [Spectrum(first.signal, first.axis, first.stimuli, r) for r in zip(*runs, strict=True)]
+    return [replace(first, responses=responses) for responses in zip(*runs, strict=True)]
 
 
 def finish(result: Spectrum, name: str) -> Node:
@@ -77,15 +85,15 @@ def finish(result: Spectrum, name: str) -> Node:
     x, axis = result.signal, result.axis
     shape = (*result.shape[:-1], 1)
     same_axes = len(shape) == len(x.shape) and shape[axis] == x.shape[axis]
-    require(
-        same_axes and all(n in (1, m) for n, m in zip(x.shape, shape, strict=True)), _NOT_A_FILTER
-    )
+    if not (same_axes and all(n in (1, m) for n, m in zip(x.shape, shape, strict=True))):
+        raise NotAFilterError(result)
     taps = result.responses[0][..., :1]
     for stimulus, response in zip(result.stimuli, result.responses, strict=True):
         product = np.fft.fft(stimulus, axis=axis) * np.fft.fft(taps, axis=axis)
-        expected = np.fft.ifft(product, axis=axis)
-        expected = np.concatenate([expected.real, expected.imag], -1)[..., : result.shape[-1]]
-        require(np.abs(response - expected).max() <= 1e-5 * np.abs(expected).max(), _NOT_A_FILTER)
+        filtered = np.fft.ifft(product, axis=axis)
+        expected = np.concatenate([filtered.real, filtered.imag], -1)[..., : result.shape[-1]]
+        if not np.abs(response - expected).max() <= 1e-5 * np.abs(expected).max():
+            raise NotAFilterError(result)
     taps = np.moveaxis(taps, axis, -1).reshape(-1, shape[axis])
     order = [*(other for other in range(len(shape)) if other != axis), axis]
     x = rearrange(x if x.shape == shape else Expand(shape)(x), order)

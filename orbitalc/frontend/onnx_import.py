@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 
 from orbitalc.errors import ModelError
 from orbitalc.frontend import filter_bank
-from orbitalc.frontend.filter_bank import Spectrum
+from orbitalc.frontend.filter_bank import NotAFilterError, Spectrum
 from orbitalc.frontend.folding import check_size, evaluate
 from orbitalc.graph import Constant, Graph, Node, Port, Role, Shape, Value
 from orbitalc.ops import Binary, placeholder
@@ -26,7 +26,7 @@ MAX_NODES = 20_000
 OLDEST_OPSET = 7  # before it, broadcasting had other rules
 _STANDARD = ("", "ai.onnx")
 _RECURRENT = ("LSTM", "GRU", "RNN")
-_TOLERATED = {*READERS, "DFT", "Shape", "Size", "ConstantOfShape", "Range", "Equal", "Where", "Mod"}
+_TOLERATED = {*READERS, "Shape", "Size", "ConstantOfShape", "Range", "Equal", "Mod"}
 
 Known = Value | Spectrum
 
@@ -39,7 +39,12 @@ def from_onnx(model: onnx.ModelProto, input_shape: Sequence[int] | None = None) 
         model = inline_local_functions(model)
     count = len(model.graph.node)
     require(count <= MAX_NODES, f"the model has {count:,} nodes; the limit is {MAX_NODES:,}")
-    return _Importer(model, input_shape).run()
+    plain_transforms: set[str] = set()
+    while True:  # each turn settles at least one more DFT
+        try:
+            return _Importer(model, input_shape, plain_transforms).run()
+        except NotAFilterError as error:
+            plain_transforms |= error.origins
 
 
 def trial_input(model: onnx.ModelProto) -> onnx.ValueInfoProto:
@@ -88,7 +93,10 @@ def _trial_shape(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> Sha
 
 
 class _Importer:
-    def __init__(self, model: onnx.ModelProto, input_shape: Sequence[int] | None) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, input_shape: Sequence[int] | None, plain_transforms: set[str]
+    ) -> None:
+        self.plain_transforms = plain_transforms
         self.model, self.opset = model, standard_opset(model)
         require(self.opset >= OLDEST_OPSET, f"opset {self.opset} is older than {OLDEST_OPSET}")
         declared = trial_input(model)
@@ -108,17 +116,14 @@ class _Importer:
                 self._record(node, f"it is malformed ({error})")
         if self.faults:
             count = f"{len(self.faults)} node{'s' * (len(self.faults) > 1)}"
+            if isinstance(self.port.batch, int) and self.port.batch > 1:
+                self.faults.append("try exporting it with a batch of 1, or a dynamic one")
             raise ModelError(f"cannot import {count}: " + "; ".join(self.faults))
         declared = self.model.graph.output
         outputs = tuple(self._output(value.name) for value in declared)
         metadata = {entry.key: entry.value for entry in self.model.metadata_props}
         graph = Graph(self.input, outputs, self.port, tuple(map(port_of, declared)), metadata)
-        for node in graph.nodes:
-            for constant in node.constants:
-                # An attention mask may add minus infinity. No weight may hold it.
-                finite = isinstance(node.op, Binary) or np.isfinite(constant.array).all()
-                require(not np.isnan(constant.array).any(), f"weight {constant.name!r} holds NaN")
-                require(finite, f"weight {constant.name!r} holds infinite values")
+        _check_weights(graph)
         return graph
 
     def _needed_nodes(self) -> list[onnx.NodeProto]:
@@ -162,15 +167,18 @@ class _Importer:
             main = max(constants.values(), key=lambda x: x.array.size, default=None)
             role = main.role if main else "weight"
             return [Constant(a, main.name if main else node.output[0], role) for a in arrays]
-        if node.op_type == "DFT" and not isinstance(inputs[node.input[0]], Spectrum):
-            inputs[node.input[0]] = filter_bank.begin(self._for_reader(node, inputs))
+        transforms = node.op_type == "DFT" and node.output[0] not in self.plain_transforms
+        if transforms and isinstance(inputs[node.input[0]], Node):
+            inputs[node.input[0]] = filter_bank.begin(
+                self._for_reader(node, inputs), node.output[0]
+            )
         if any(isinstance(value, Spectrum) for value in inputs.values()):
             spectra = filter_bank.step(node, inputs, self.opset)
             ends = node.op_type == "DFT" and _attributes(node).get("inverse")
             return [filter_bank.finish(spectra[0], _name(node))] if ends else spectra
         require(node.op_type in READERS, "the operator is not supported")
         result = READERS[node.op_type](self._for_reader(node, inputs))
-        return [result] if isinstance(result, Node) else result
+        return [result] if isinstance(result, Node | Constant) else result
 
     def _for_reader(self, node: onnx.NodeProto, inputs: dict[str, Any]) -> OnnxNode:
         return OnnxNode(
@@ -213,13 +221,21 @@ class _Importer:
 
     def _output(self, name: str) -> Node:
         value = self.values.get(name)
-        require(
-            not isinstance(value, Spectrum), f"output {name!r} comes from a DFT with no inverse"
-        )
+        if isinstance(value, Spectrum):
+            raise NotAFilterError(value)
         if not isinstance(value, Node):
             raise ModelError(f"output {name!r} does not depend on the input")
         require(value.shape[:1] == (1,), f"output {name!r} must have the batch on its first axis")
         return rearrange(value, range(1, len(value.shape)))
+
+
+def _check_weights(graph: Graph) -> None:
+    for node in graph.nodes:
+        for constant in node.constants:
+            # An attention mask may add minus infinity. No weight may hold it.
+            finite = isinstance(node.op, Binary) or np.isfinite(constant.array).all()
+            require(not np.isnan(constant.array).any(), f"weight {constant.name!r} holds NaN")
+            require(finite, f"weight {constant.name!r} holds infinite values")
 
 
 def _constant(tensor: onnx.TensorProto) -> Constant:

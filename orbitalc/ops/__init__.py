@@ -1,6 +1,6 @@
 """The operator table. Importing a module registers the ONNX operators that it reads."""
 
-from orbitalc.ops import einsum
+from orbitalc.ops import einsum, resize, selection, spectral
 from orbitalc.ops.arithmetic import Binary
 from orbitalc.ops.base import Input, Op, placeholder
 from orbitalc.ops.conv import Conv
@@ -39,4 +39,7 @@ __all__ = [
     "Window",
     "einsum",
     "placeholder",
+    "resize",
+    "selection",
+    "spectral",
 ]

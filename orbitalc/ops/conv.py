@@ -23,7 +23,7 @@ from orbitalc.ops.writer import OnnxWriter
 
 @dataclass(frozen=True)
 class Conv(WindowOp):
-    """Inputs: the tensor, a weight of filters x inputs per group x rows x taps, and maybe a bias."""
+    """Inputs: the tensor, a weight of filters x inputs per group x rows x taps, maybe a bias."""
 
     groups: int = 1
 
@@ -46,11 +46,11 @@ class Conv(WindowOp):
     def torch(self, node: Node, *inputs: Any, training: bool = False) -> Any:
         from torch.nn.functional import conv2d
 
-        x, weight, bias = (*inputs, None)[:3]
+        x, weight, *bias = inputs
         even = self.each("ahead") == self.each("behind")
         x, padding = (x, self.each("ahead")) if even else (self.torch_padded(x), [0, 0])
         stride, dilation = self.each("stride"), self.each("dilation")
-        return conv2d(x, weight, bias, stride, padding, dilation, self.groups)
+        return conv2d(x, weight, bias[0] if bias else None, stride, padding, dilation, self.groups)
 
     def lower(self, node: Node, loops: Lowering) -> Tensor:
         weight, *bias = map(loops.view, node.constants)

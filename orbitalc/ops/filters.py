@@ -38,6 +38,7 @@ class FilterTrace:
         self.layers: dict[Node, Array] = {}
         self.mixings: list[Mixing] = []
         self._parent = [0]
+        self._pairs: dict[int, tuple[int, int]] = {}
         self._frozen: list[tuple[Array, Node, str]] = []
 
     def __getitem__(self, node: Node) -> Labels:
@@ -56,11 +57,27 @@ class FilterTrace:
         self.layers[layer] = np.tile(np.arange(first, first + count), repeats)
         return self.layers[layer]
 
+    def pair(self, node: Node, first: Array, second: Array) -> Array:
+        """Labels for positions that go when either of two filters does, as after a flatten."""
+        self._freeze_pairs(node, np.concatenate([first.ravel(), second.ravel()]))
+        grid = np.stack(np.broadcast_arrays(first, second), -1)
+        pairs, places = np.unique(grid.reshape(-1, 2), axis=0, return_inverse=True)
+        labels = pairs.max(1)
+        for at in np.flatnonzero(pairs.all(1)):
+            labels[at] = len(self._parent)
+            self._pairs[len(self._parent)] = tuple(pairs[at])
+            self._parent.append(len(self._parent))
+        return labels[places].reshape(grid.shape[:-1])
+
+    def _freeze_pairs(self, node: Node, labels: Array) -> None:
+        self.freeze(node, labels[np.isin(labels, list(self._pairs))], why="mixes them with others")
+
     def tie(self, node: Node, rows: Sequence[Array] | Array) -> Array:
         """Makes the labels in each column one filter, and returns a row that stands for all."""
         table = np.asarray(rows)
         self.freeze(node, table[:, (table == 0).any(0)], why="joins them to values that must stay")
         first = table.max(0)
+        self._freeze_pairs(node, table[:, (table != first).any(0)])
         for row in table:
             differs = (row != first) & (row > 0)
             for left, right in set(zip(row[differs], first[differs], strict=True)):
@@ -95,12 +112,18 @@ class FilterTrace:
         """For each label, the one label that stands for all those tied to it."""
         return np.array([self._root(label) for label in range(len(self._parent))])
 
+    def parts(self) -> Array:
+        """For each label, the two filters that it needs. The second is 0 but for a pair."""
+        parts = [self._pairs.get(label, (label, 0)) for label in range(len(self._parent))]
+        return self.filter_of()[np.array(parts)]
+
     def reasons(self) -> dict[int, tuple[Node, str]]:
         """Why each frozen filter must stay."""
         return {
-            self._root(label): (node, why)
+            self._root(part): (node, why)
             for labels, node, why in reversed(self._frozen)
             for label in labels
+            for part in self._pairs.get(label, [label])
         }
 
     def _root(self, label: int) -> int:

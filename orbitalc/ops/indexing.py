@@ -11,13 +11,16 @@ import numpy as np
 
 from orbitalc.graph import Constant, Node, Shape, Value
 from orbitalc.loops.lowering import Lowering, Tensor
-from orbitalc.loops.tensors import replaced
+from orbitalc.loops.nest import loop
+from orbitalc.loops.tensors import Formula, replaced
 from orbitalc.ops.arithmetic import one_trial_of
 from orbitalc.ops.base import Axes, AxisOp, Kept, Op, require
 from orbitalc.ops.filters import FilterTrace, Labels, relabelled
 from orbitalc.ops.layout import reshape
 from orbitalc.ops.reader import OnnxNode, reads
 from orbitalc.ops.writer import OnnxWriter
+
+_MOST_PATCHES = 4096
 
 
 @dataclass(frozen=True)
@@ -74,12 +77,14 @@ class Gather(AxisOp):
 
     def lower(self, node: Node, loops: Lowering) -> Tensor:
         source = loops.view(node.source)
-        result, done = loops.allocate(node.shape, source.inner), 0
-        while done < len(self.indices):
-            step, count = _even_run(self.indices[done:])
-            run = source.sliced(self.axis, self.indices[done], count, step)
-            loops.store(run, result.sliced(self.axis, done, count))
-            done += count
+        result = loops.allocate(node.shape, source.inner)
+        index = [loop(size) for size in node.shape]
+        for patch in _patches(self.indices):
+            row, column = loop(patch.rows), loop(patch.length)
+            index[self.axis] = row * patch.row_step + column * patch.step + patch.first
+            value = source.at(*index)
+            index[self.axis] = row * patch.length + column + patch.position
+            loops.store(Formula(node.shape, tuple(index), value, source.inner), result)
         return result
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
@@ -168,24 +173,49 @@ class Pad(AxisOp):
         return relabelled(labels, self.axis, np.pad(labels[self.axis], (self.ahead, self.behind)))
 
 
-def _even_run(indices: Sequence[int]) -> tuple[int, int]:
-    """The step and length of the evenly spaced run at the start."""
-    steps = np.diff(indices)
-    if not len(steps):
-        return 1, 1
-    breaks = np.flatnonzero(steps != steps[0])
-    return int(steps[0]), int(breaks[0]) + 1 if len(breaks) else len(indices)
+@dataclass
+class _Patch:
+    """Evenly spaced rows of evenly spaced indices, which one loop nest can copy."""
+
+    position: int
+    first: int
+    step: int
+    length: int
+    row_step: int = 0
+    rows: int = 1
+
+
+def _patches(indices: Sequence[int]) -> list[_Patch]:
+    patches: list[_Patch] = []
+    start = 0
+    while start < len(indices):
+        stop, step = start + 1, indices[min(start + 1, len(indices) - 1)] - indices[start]
+        while stop < len(indices) and indices[stop] - indices[stop - 1] == step:
+            stop += 1
+        run = _Patch(start, indices[start], step if stop > start + 1 else 1, stop - start)
+        last, start = patches[-1] if patches else None, stop
+        if last and (last.step, last.length) == (run.step, run.length):
+            if last.rows == 1:
+                last.row_step = run.first - last.first
+            if run.first == last.first + last.rows * last.row_step:
+                last.rows += 1
+                continue
+        patches.append(run)
+    return patches
 
 
 def take(x: Node, axis: int, indices: Sequence[int], name: str = "") -> Node:
     """Selects positions along an axis, in the simplest form that does it."""
     require(len(indices), "it selects nothing")
-    step, count = _even_run(indices)
-    if count < len(indices) or step < 1:
-        return Gather(axis, tuple(indices))(x, name=name)
-    if count == x.shape[axis] and indices[0] == 0 and step == 1:
+    if indices == range(x.shape[axis]):
         return x
-    return Slice(axis, indices[0], indices[-1] + 1, step)(x, name=name)
+    patch, *others = _patches(indices)
+    require(len(others) < _MOST_PATCHES, f"it gathers over {_MOST_PATCHES} irregular pieces")
+    if others or patch.rows > 1 or patch.step < 1:
+        return Gather(axis, tuple(indices))(x, name=name)
+    if (patch.first, patch.step, patch.length) == (0, 1, x.shape[axis]):
+        return x
+    return Slice(axis, indices[0], indices[-1] + 1, patch.step)(x, name=name)
 
 
 def pad(x: Node, axis: int, ahead: int, behind: int, fill: float = 0.0, name: str = "") -> Node:
@@ -196,14 +226,16 @@ def pad(x: Node, axis: int, ahead: int, behind: int, fill: float = 0.0, name: st
 
 
 @reads("Slice")
-def _read_slice(node: OnnxNode) -> Node:
+def _read_slice(node: OnnxNode) -> Value:
     x, starts, ends = node.x, node.setting("starts", 1), node.setting("ends", 2)
     axes = node.setting("axes", 3, range(len(starts)))
     steps = node.setting("steps", 4, [1] * len(starts))
     for axis, start, end, step in zip(map(node.axis, axes), starts, ends, steps, strict=True):
         # Unlike Python, ONNX starts a backward slice at element 0 when the start is far below it.
         start = max(start, -x.shape[axis])
-        x = take(x, axis, range(x.shape[axis])[start:end:step], node.name)
+        if not (chosen := range(x.shape[axis])[start:end:step]):
+            return Constant(np.zeros(replaced(x.shape, axis, 0), np.float32))  # Concat drops it
+        x = take(x, axis, chosen, node.name)
     return x
 
 
@@ -238,6 +270,7 @@ def _read_concat(node: OnnxNode) -> Node:
             size += parts.pop(end).shape[axis]
         return size
 
+    require(any(isinstance(part, Node) for part in parts), "it joins nothing from the trial")
     Concat(axis).infer(*(part.shape for part in parts))
     ahead, behind = strip_zeros(0), strip_zeros(-1)
     joined = Concat(axis)(*parts, name=node.name)

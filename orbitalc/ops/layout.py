@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -106,14 +107,15 @@ class Reshape(Op):
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         before, labels = node.source.shape, list(filters.unlabelled(self.shape))
         for old, new in _matching_axes(before, self.shape):
-            carriers = [axis for axis in old if filters[node.source][axis].any()]
-            if not carriers:
+            grids = [
+                own.reshape([-1 if other == axis else 1 for other in old])
+                for axis in old
+                if (own := filters[node.source][axis]).any()
+            ]
+            if not grids:
                 continue
-            others = [filters[node.source][axis] for axis in carriers[1:]]
-            filters.freeze(node, *others, why="merges them with other filters")
             sizes = [self.shape[axis] for axis in new]
-            along = [-1 if axis == carriers[0] else 1 for axis in old]
-            grid = filters[node.source][carriers[0]].reshape(along)
+            grid = functools.reduce(functools.partial(filters.pair, node), grids)
             grid = np.broadcast_to(grid, [before[axis] for axis in old]).reshape(sizes)
             # Only whole slices can be cut, so one new axis takes the labels and the rest are tied.
             tables = [np.moveaxis(grid, at, -1).reshape(-1, n) for at, n in enumerate(sizes)]
@@ -175,7 +177,7 @@ def rearrange(value: V, axes: Sequence[int | None]) -> V:
     if isinstance(value, Constant):
         result = value.holding(op.apply(value.array))
     elif isinstance(value, Node):
-        source = value
+        source: Node = value
         if isinstance(value.op, Rearrange):
             source, axes = value.source, [None if a is None else value.op.axes[a] for a in axes]
         op = Rearrange(tuple(a if size > 1 else None for a, size in zip(axes, shape, strict=True)))

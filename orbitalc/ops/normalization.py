@@ -18,7 +18,8 @@ from orbitalc.ops.filters import FilterTrace, Labels
 from orbitalc.ops.layout import rearrange, reshape
 from orbitalc.ops.linear import LastAxisOp
 from orbitalc.ops.reader import OnnxNode, reads
-from orbitalc.ops.reduce import folded
+from orbitalc.ops.reduce import folded, reduce
+from orbitalc.ops.unary import Unary
 from orbitalc.ops.writer import OnnxWriter
 
 
@@ -59,7 +60,7 @@ class BatchNorm(Op):
         return batch_norm(x, mean, variance, scale, shift, training, rate, self.epsilon)
 
     def lower(self, node: Node, loops: Lowering) -> Tensor:
-        operands = [node.source, *map(constant_view, self.affine(node))]
+        operands: list[Node | View] = [node.source, *map(constant_view, self.affine(node))]
         return loops.combined(node.shape, operands, lambda x, factor, offset: x * factor + offset)
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
@@ -85,8 +86,8 @@ class LayerNorm(LastAxisOp):
     def torch(self, node: Node, *inputs: Any, training: bool = False) -> Any:
         from torch.nn.functional import layer_norm
 
-        x, scale, shift = (*inputs, None)[:3]
-        return layer_norm(x, node.shape[-1:], scale, shift, self.epsilon)
+        x, scale, *shift = inputs
+        return layer_norm(x, node.shape[-1:], scale, shift[0] if shift else None, self.epsilon)
 
     def lower(self, node: Node, loops: Lowering) -> Tensor:
         x, shape, last = loops.view(node.source), node.shape, len(node.shape) - 1
@@ -156,13 +157,16 @@ def _standardized(x: Node, count: int, node: OnnxNode) -> Node:
 
 
 @reads("LayerNormalization")
-def _read_layer_norm(node: OnnxNode) -> Node:
+def _read_layer_norm(node: OnnxNode) -> list[Node]:
     x, axis = node.x, node.axis(node.get("axis", -1))
     shape, count = x.shape[axis:], math.prod(x.shape[axis:])
     constants = [node.weight(position) for position in (1, 2) if node.has(position)]
     flat = [c.holding(np.broadcast_to(c.array, shape).ravel()) for c in constants]
     op = LayerNorm(node.get("epsilon", 1e-5))
-    return reshape(op(reshape(x, (*x.shape[:axis], count)), *flat, name=node.name), x.shape)
+    y = reshape(op(reshape(x, (*x.shape[:axis], count)), *flat, name=node.name), x.shape)
+    mean = reduce("Mean", x, axes := range(axis, len(x.shape)))
+    variance = reduce("Mean", Unary("Pow", (2.0,))(binary("Sub", x, mean)), axes)
+    return [y, mean, Unary("Pow", (-0.5,))(binary("Add", variance, op.epsilon))]
 
 
 @reads("InstanceNormalization", "GroupNormalization")

@@ -103,6 +103,8 @@ def _counted(window: Window, size: int, declared: Window, count_padding: bool) -
 def _read_pool(node: OnnxNode) -> Node:
     average = node.op_type == "AveragePool"
     declared = read_windows(node, node.get("kernel_shape"))
+    automatic = node.get("auto_pad", "").startswith("SAME") and max(node.get("dilations", [1])) > 1
+    require(not automatic, "runtimes disagree on dilation with auto_pad; give explicit pads")
     sizes, windows = node.x.shape[2:], declared
     if node.get("ceil_mode", 0):
         windows = list(map(_rounded_up, declared, sizes))

@@ -80,7 +80,7 @@ class OnnxNode:
         return axis % rank
 
 
-Reader = Callable[[OnnxNode], Node | Sequence[Node]]
+Reader = Callable[[OnnxNode], Value | Sequence[Node]]
 READERS: dict[str, Reader] = {}
 
 

@@ -111,20 +111,22 @@ def on_planes(
     """Runs a 2-D operator on an ONNX tensor of any rank whose kernel moves along two axes at most.
 
     The batch axis counts as one more axis along which nothing moves, because some models put
-    electrodes there. Neighbouring axes of that kind merge into one.
+    electrodes there. All axes of that kind merge into one.
     """
-    x = rearrange(x, [1, 0, *range(2, len(x.shape))])
-    windows = [Window(), *windows]
-    sizes = [window.output(size) for window, size in zip(windows, x.shape[1:], strict=True)]
-    axes = list(zip(windows, x.shape[1:], strict=True))
+    slides = dict(zip((0, *range(2, len(x.shape))), (Window(), *windows), strict=True))
+    order = list(slides)
+    if sum(x.shape[axis] > 1 or not slides[axis].is_identity for axis in order) > 2:
+        order.sort(key=lambda axis: not slides[axis].is_identity)
+    axes = [(slides[axis], x.shape[axis]) for axis in order]
+    sizes = [window.output(size) for window, size in axes]
     for at in reversed(range(len(axes))):
         if len(axes) > 2 and axes[at][0].is_identity and axes[at][1] == 1:
             del axes[at]
-    for at in reversed(range(len(axes) - 1)):
-        if len(axes) > 2 and axes[at][0].is_identity and axes[at + 1][0].is_identity:
-            axes[at : at + 2] = [(Window(), axes[at][1] * axes[at + 1][1])]
+    while len(axes) > 2 and axes[1][0].is_identity:
+        axes[:2] = [(Window(), axes[0][1] * axes[1][1])]
     require(len(axes) <= 2, "3-D windows are not supported")
     (rows, height), (time, length) = [(Window(), 1), *axes][-2:]
-    result = apply(reshape(x, (x.shape[0], height, length)), rows, time)
+    x = reshape(rearrange(x, [1, *order]), (x.shape[1], height, length))
+    result = apply(x, rows, time)
     result = reshape(result, (result.shape[0], *sizes))
-    return rearrange(result, [1, 0, *range(2, len(result.shape))])
+    return rearrange(result, [[1, *order].index(axis) for axis in range(len(order) + 1)])

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import tempfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-import platformdirs
-
 from orbitalc import __path__ as core
 from orbitalc.codegen.machine import Machine
 from orbitalc.passes import __path__ as passes
 from orbitalc.targets import __path__ as targets
+from orbitalc.targets.cache import cache_folder
 from orbitalc.targets.cpu.source import CSource
 from orbitalc.targets.cpu.toolchain import system_toolchain
 
@@ -24,10 +22,8 @@ def cached_library(model: Path, machine: Machine, generate: Callable[[], CSource
     toolchain = system_toolchain()
     key = hashlib.sha256(model.read_bytes())
     key.update(repr((machine, toolchain, _generator_digest())).encode())
-    root = os.environ.get("ORBITALC_CACHE") or platformdirs.user_cache_dir("orbitalc")
-    library = Path(root, "cpu", f"{key.hexdigest()[:32]}.so").resolve()
+    library = cache_folder("cpu") / f"{key.hexdigest()[:32]}.so"
     if not library.exists():
-        library.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
             build_library(generate(), Path(scratch)).replace(library)
     return library

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-
-import platformdirs
 
 from orbitalc.analysis.rounding import with_real_rounding
 from orbitalc.errors import CheckError, ModelError
 from orbitalc.frontend.onnx_file import read_onnx
 from orbitalc.graph import Array
 from orbitalc.targets.base import MODEL_FILE, Runner
+from orbitalc.targets.cache import cache_folder
 from orbitalc.targets.jetson import build_engine
 from orbitalc.targets.onnx_runtime import OnnxRunner
 
@@ -31,9 +29,7 @@ class EngineRunner(Runner):
     """An engine is machine code, so it comes from the user's cache and never from the artifact."""
 
     def __init__(self, folder: Path) -> None:
-        root = os.environ.get("ORBITALC_CACHE") or platformdirs.user_cache_dir("orbitalc")
-        cache = Path(root, "tensorrt")
-        cache.mkdir(parents=True, exist_ok=True, mode=0o700)
+        cache = cache_folder("tensorrt")
         with _as_orbitalc_errors():
             bundle = build_engine.Bundle(folder)
             self._engine, self.engine_path, _ = build_engine.checked_engine(bundle, cache)
