@@ -136,7 +136,7 @@ def commands() -> None:
 @_json
 def compile_command(model: str, cpu: str | None, as_json: bool, **settings: Any) -> None:
     """Prune, rewrite, emit and check an ONNX or .pt2 MODEL."""
-    artifact = orbitalc.compile(model, **settings, **({"cpu": cpu} if cpu else {}))
+    artifact = orbitalc.compile(model, **(settings | {"cpu": cpu} if cpu else settings))
     _show(artifact.report if as_json else artifact, as_json, lambda view: view.show_compile)
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -31,21 +29,19 @@ _SPELLINGS = {key.casefold(): key for key in (*_KEYS, *_FACTS)} | {
 
 def read_npz(path: Path) -> Trials:
     try:
-        with np.lib.npyio.NpzFile(str(path), allow_pickle=False) as file:
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
             return from_arrays(file, str(path))
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # zipfile, zlib and NumPy each fail on damage in several ways
         raise InputError(f"{path} cannot be read as a .npz file of numbers: {error}") from None
 
 
 def from_arrays(named: Mapping[str, Any], source: str) -> Trials:
     """`named` has the keys of a .npz file. Those that mean nothing here are never read."""
-    arrays = {
-        _SPELLINGS[key.casefold()]: _fetch(named, key, source)
-        for key in named
-        if key.casefold() in _SPELLINGS
-    }
+    known = {key: _SPELLINGS[key.casefold()] for key in named if key.casefold() in _SPELLINGS}
+    fetched = {name: _fetch(named, key, source) for key, name in known.items()}
+    arrays = {name: array for name, array in fetched.items() if array is not None}
     if "X_train" in arrays or "X_test" in arrays:
         trials = _join_splits(arrays, source)
     elif "X" in arrays:
@@ -59,9 +55,9 @@ def from_arrays(named: Mapping[str, Any], source: str) -> Trials:
     return replace(trials, **_facts(arrays, source))
 
 
-def _fetch(named: Mapping[str, Any], key: str, source: str) -> Array:
+def _fetch(named: Mapping[str, Any], key: str, source: str) -> Array | None:
     try:
-        return np.asarray(named[key])
+        return None if (value := named[key]) is None else np.asarray(value)
     except ValueError as error:
         if "allow_pickle" not in str(error):
             raise InputError(f"{key} in {source} is not an array: {error}") from None

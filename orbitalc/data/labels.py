@@ -13,6 +13,8 @@ from orbitalc.data.batch import Array
 from orbitalc.data.trials import Trials, listed
 from orbitalc.errors import InputError
 
+_MISSING = ("", "nan", "inf", "-inf", "<NA>")
+
 
 def as_texts(values: ArrayLike) -> list[str]:
     """Numbers, bytes or strings as text. 1, 1.0 and True are all "1"."""
@@ -24,7 +26,7 @@ def _text(value: object) -> str:
         return value.decode(errors="replace").strip()
     if isinstance(value, int | float) and float(value).is_integer():
         return str(int(value))
-    return str(value).strip()  # MATLAB pads strings to one length
+    return "" if value is None else str(value).strip()  # MATLAB pads strings to one length
 
 
 def in_natural_order(texts: Iterable[str]) -> list[str]:
@@ -50,7 +52,7 @@ def with_labels(trials: Trials, values: ArrayLike) -> Trials:
             "the first axis of X must count trials"
         )
     texts = as_texts(array)
-    if missing := [at for at, text in enumerate(texts) if text in ("", "nan", "inf", "-inf")]:
+    if missing := [at for at, text in enumerate(texts) if text in _MISSING]:
         raise InputError(f"the label of trial {missing[0]} in {trials.source} is empty or NaN")
     names = {label: label for label in in_natural_order(texts)}
     return replace(trials, labels=np.array(texts, str), class_names=names)

@@ -40,6 +40,8 @@ def read_moabb(spec: str, reading: Reading) -> Trials:
         dataset = _dataset(name)
         if subject not in dataset.subject_list:
             raise InputError(f"{name} has the subjects {listed(dataset.subject_list)}")
+        if name == _PAPER_SET and all(file.is_file() for file in _paper_files(subject)):
+            dataset.nemar_id = None  # MOABB would still ask its mirror, for half a minute offline
         tmin, tmax = _PAPER_WINDOW if name == _PAPER_SET else (None, None)
         tmin = tmin if reading.tmin is None else reading.tmin
         tmax = tmax if reading.tmax is None else reading.tmax
@@ -85,21 +87,31 @@ def _paradigm(dataset: Any, events: tuple[str, ...], tmin: float | None, tmax: f
         raise InputError(f"MOABB refuses these events or this window: {error}") from None
 
 
+def _cache(variable: str = "MNE_DATA") -> Path:
+    config = eeg_module("mne", "MOABB").get_config
+    return Path(config(variable) or config("MNE_DATA") or Path.home() / "mne_data")
+
+
+def _paper_files(subject: int) -> list[Path]:
+    folder = _cache("MNE_DATASETS_BNCI_PATH") / "MNE-bnci-data/~bci/database/001-2014"
+    return [folder / f"A{subject:02d}{session}.mat" for session in "TE"]
+
+
 def _explain(name: str, subject: int, error: Exception) -> str:
-    config = eeg_module("mne", name).get_config
-    root = config("MNE_DATA") or Path.home() / "mne_data"
     cause = f"{type(error).__name__}: {str(error)[:300]}"
     if name != _PAPER_SET:
         return (
             f"MOABB could not download or read subject {subject} of {name}. Without a network, "
-            f"load it on another machine and copy the set's folder from its mne_data into {root} "
-            f"({cause})"
+            f"load it on another machine, copy the set's folder from its mne_data into {_cache()} "
+            f"and set MOABB_DOWNLOAD_PROVIDER=upstream on both ({cause})"
         )
-    home = Path(config("MNE_DATASETS_BNCI_PATH") or root, "MNE-bnci-data/~bci/database/001-2014")
-    files = [f"A{subject:02d}{session}.mat" for session in "TE"]
-    if missing := [file for file in files if not (home / file).is_file()]:
+    first, second = files = _paper_files(subject)
+    if missing := [file.name for file in files if not file.is_file()]:
         return (
             f"subject {subject} of {name} is missing {' and '.join(missing)}, and the download "
-            f"failed; get the data set 001-2014 from bnci-horizon-2020.eu and put them in {home}"
+            f"failed; put the files of set 001-2014 from bnci-horizon-2020.eu in {first.parent}"
         )
-    return f"MOABB could not read {' or '.join(files)} in {home}; replace a damaged file ({cause})"
+    return (
+        f"MOABB could not read {first.name} or {second.name} in {first.parent}; "
+        f"replace a damaged file ({cause})"
+    )

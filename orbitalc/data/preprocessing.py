@@ -114,8 +114,18 @@ class Preprocessing:
                 f"the model takes trials x {self.shape[0]} electrodes x {self.samples} samples, "
                 f"but {trials.source} has the shape {found}"
             )
+        self._check_start(trials)
         self._check_band(trials)
         return trials
+
+    def _check_start(self, trials: Trials) -> None:
+        if self.tmin is None or trials.tmin is None or self.sfreq is None:
+            return
+        if abs(self.tmin - trials.tmin) * self.sfreq > 1:
+            raise InputError(
+                f"the trials of {trials.source} start {trials.tmin:g} s after their event, but "
+                f"the model's window starts at {self.tmin:g} s"
+            )
 
     def _check_band(self, trials: Trials) -> None:
         if self.sfreq is None:
@@ -131,7 +141,7 @@ class Preprocessing:
     def _check_scale(self, ratio: float, trials: Trials) -> None:
         if 1 / _WILD_SCALE < ratio < _WILD_SCALE:
             return
-        if not ratio:
+        if (trials.signals == trials.signals[..., :1]).all():
             raise InputError(f"every electrode of {trials.source} is flat")
         if self.unit is None:
             fix = "the model's unit is unknown, so rescale the data or train with --unit"

@@ -18,7 +18,7 @@ from orbitalc.data.mne_sources import Cut
 from orbitalc.data.preprocessing import Preprocessing
 from orbitalc.data.trials import Trials
 from orbitalc.data.units import parse_unit
-from orbitalc.errors import ModelError
+from orbitalc.errors import InputError, ModelError
 
 METADATA_KEY = "orbitalc.data"
 FORMAT_VERSION = 1
@@ -37,9 +37,12 @@ class Provenance:
 
     def inputs(self, trials: Trials, shape: tuple[int, ...]) -> Array:
         """The trials as the network takes them."""
-        return as_batch(
-            self.preprocessing.apply(trials) if self.preprocessing else trials.signals, shape
-        )
+        signals = self.preprocessing.apply(trials) if self.preprocessing else trials.signals
+        with np.errstate(over="ignore"):
+            inputs = as_batch(signals, shape)
+        if not np.isfinite(inputs).all():
+            raise InputError(f"{trials.source} holds values too large for float32")
+        return inputs
 
     def recognise(self, inputs: Array) -> tuple[Array, Array]:
         """For each input, whether it fitted the model, and whether it only validated it."""

@@ -78,7 +78,7 @@ def _read(data: Data, reading: Reading, usual: Cut) -> Trials:
         reading.forbid_cutting(str(path))
         return read_npz(path)
     reading.forbid_cutting("the data")
-    if isinstance(data, tuple | list) and len(data) == 2 and np.ndim(data[0]) > np.ndim(data[1]):
+    if isinstance(data, tuple) and len(data) == 2:
         data = {"X": data[0], "y": data[1]}
     return from_arrays(data if isinstance(data, Mapping) else {"X": data}, "the data")
 

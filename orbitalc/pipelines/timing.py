@@ -45,8 +45,8 @@ def time_artifact(artifact: Artifact, batch: int, seconds: float) -> Report:
         )
     source = open_source(artifact.path / SOURCE_FILE, None, artifact.report["input_shape"])
     trials = probe_trials(source.graph, batch)
-    calls = {"artifact": partial(single, trials[:1]), **_baseline(source, trials[:1])}
-    times = time_calls(calls, seconds / 2)
+    one = trials[:1]
+    times = time_calls({"artifact": partial(single, one), **_baseline(source, one)}, seconds / 2)
     (batched,) = time_calls({"": partial(artifact.runner(), trials)}, seconds / 2).values()
     latency = float(np.median(times["artifact"]))
     baseline = float(np.median(times["source"])) if "source" in times else None
