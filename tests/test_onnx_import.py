@@ -121,6 +121,12 @@ def test_a_3d_convolution_that_moves_along_one_axis():
     assert_same_outputs(imported(net.model()), net.model())
 
 
+def test_a_grouped_3d_convolution_that_covers_two_axes():
+    net = Net(4, 2, 30, 5)
+    net.conv("x", 6, 2, 2, 3, 5, group=2)
+    assert_same_outputs(imported(net.model()), net.model())
+
+
 def filter_by_fft(taps, samples, length):
     net = Net(len(taps), samples, opset=20)
     spectrum = np.fft.fft(taps, length)[..., None].astype(np.complex64)

@@ -104,8 +104,10 @@ class _Search:
     def _tilings(self, lane: Axis | None) -> Iterator[Tiling]:
         base = Tiling(lane, self.machine.lanes, {}, self.free, self.folded)
         most = min(self.machine.registers - 2, _MOST_ACCUMULATORS)
-        if not self.folded or self.body.operations > 4:
-            most = 4 if self.folded else 8
+        if self.body.operations > 4:
+            most = 4
+        elif len(self.body.loads) < 2:  # nothing is reused, so the tile only has to hide latency
+            most = 8
         factors = {axis: _factors(base.trips(axis), most) for axis in self.free}
         tiles: list[dict[Axis, int]] = [{}]
         tiles += [{axis: count} for axis in self.free for count in factors[axis]]
@@ -178,14 +180,15 @@ class _Search:
         memory = shuffles = 0.0
         lanes = tiling.lanes
         for access in accesses:
-            count, runs = _distinct(_unrolled(access, tiling, axes))
+            count, runs, whole_runs = _distinct(_unrolled(access, tiling, axes))
             step = access.address.step(tiling.lane)
+            may_overread = access.buffer.kind == "scratch" and access not in self.targets
             if not step or access.buffer.kind == "constant":
                 memory += count
             elif step == 1 and tiling.filled == lanes:
                 others = (s for axis, s in access.address.terms if axis is not tiling.lane)
                 memory += count * (1.5 if any(s % lanes for s in others) else 1)
-            elif tiling.filled == lanes and runs < count:
+            elif tiling.filled == lanes and runs < count and (may_overread or whole_runs):
                 memory += runs * lanes
                 shuffles += runs * (lanes + 4)
             else:
@@ -237,12 +240,13 @@ def _unrolled(access: Load, tiling: Tiling, axes: Sequence[Axis]) -> tuple[tuple
 
 
 @cache
-def _distinct(unrolled: tuple[tuple[int, int], ...]) -> tuple[int, int]:
-    """How many addresses a tile touches, and how many runs of four floats cover them."""
+def _distinct(unrolled: tuple[tuple[int, int], ...]) -> tuple[int, int, bool]:
+    """How many addresses a tile touches, how many runs of four cover them, and if exactly."""
     offsets = {0}
     for step, count in unrolled:
         offsets = {offset + step * at for offset in offsets for at in range(count)}
-    return len(offsets), len(set(runs_of_four(offsets).values()))
+    starts = set(runs_of_four(offsets).values())
+    return len(offsets), len(starts), all(start + 3 in offsets for start in starts)
 
 
 def runs_of_four(offsets: set[int]) -> dict[int, int]:

@@ -42,8 +42,12 @@ class Binary(Op):
         import torch
 
         functions: dict[str, Any] = {
-            "Add": operator.add, "Sub": operator.sub, "Mul": operator.mul,
-            "Div": operator.truediv, "Max": torch.maximum, "Min": torch.minimum,
+            "Add": operator.add,
+            "Sub": operator.sub,
+            "Mul": operator.mul,
+            "Div": operator.truediv,
+            "Max": torch.maximum,
+            "Min": torch.minimum,
         }
         return functions[self.kind](*inputs)
 

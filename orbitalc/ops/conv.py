@@ -12,10 +12,10 @@ import numpy as np
 from orbitalc.graph import Node, Shape
 from orbitalc.loops.lowering import Lowering, Tensor
 from orbitalc.loops.nest import fold, loop
-from orbitalc.loops.tensors import Formula
+from orbitalc.loops.tensors import Formula, replaced
 from orbitalc.ops.base import Kept, Op, require
 from orbitalc.ops.filters import FilterTrace, Labels, Mixing
-from orbitalc.ops.layout import kept_shape
+from orbitalc.ops.layout import kept_shape, rearrange, reshape
 from orbitalc.ops.reader import OnnxNode, reads
 from orbitalc.ops.window import Window, WindowOp, on_planes, read_windows
 from orbitalc.ops.writer import OnnxWriter
@@ -121,4 +121,16 @@ def _read_conv(node: OnnxNode) -> Node:
         kernel = weight if weight.shape == shape else weight.holding(weight.array.reshape(shape))
         return Conv(rows, time, groups)(x, kernel, *bias, name=node.name)
 
-    return on_planes(node.x, read_windows(node, weight.shape[2:]), convolve)
+    x, windows = node.x, read_windows(node, weight.shape[2:])
+    for axis, window in enumerate(windows, 2):
+        if len(windows) > 2 and window.covers(x.shape[axis]):
+            # In a 3-D layer, an axis that the kernel covers whole joins the input channels.
+            order = [0, 1, axis, *(other for other in range(2, len(x.shape)) if other != axis)]
+            x = reshape(rearrange(x, order), _joined(x.shape, axis))
+            joined = rearrange(weight, order).array.reshape(_joined(weight.shape, axis))
+            weight, windows[axis - 2] = weight.holding(joined), Window()
+    return on_planes(x, windows, convolve)
+
+
+def _joined(shape: Shape, axis: int) -> Shape:
+    return replaced(replaced(shape, 1, shape[1] * shape[axis]), axis, 1)

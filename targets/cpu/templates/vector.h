@@ -119,7 +119,10 @@ INLINE vec load_quads(const float *from, ptrdiff_t step)
 #define QUAD(q) (*(const quad_in_memory *)(from + (q) * step))
 #define JOIN(a, b) __builtin_shufflevector(QUAD(a), QUAD(b), QUAD_OF(INDEX, 0), QUAD_OF(INDEX, 1))
 #define FROM_QUADS(i) QUAD((i) / 4)[(i) % 4]
-#if LANES == 8 && HAS_SHUFFLEVECTOR
+#if LANES == 4
+    (void)step;
+    return QUAD(0);
+#elif LANES == 8 && HAS_SHUFFLEVECTOR
     return JOIN(0, 1);
 #elif LANES == 16 && HAS_SHUFFLEVECTOR
     return SHUFFLE(JOIN(0, 1), JOIN(2, 3), INDEX);
@@ -130,7 +133,9 @@ INLINE vec load_quads(const float *from, ptrdiff_t step)
 
 INLINE void store_quads(float *to, ptrdiff_t step, vec x)
 {
-#if HAS_SHUFFLEVECTOR
+#if LANES == 4
+#define STORE_QUAD(q) ((void)step, store(to, x))
+#elif HAS_SHUFFLEVECTOR
 #define STORE_QUAD(q) (*(quad_in_memory *)(to + q * step) = __builtin_shufflevector(x, x, QUAD_OF(INDEX, q)))
 #else
 #define LANE(i) x[i]
