@@ -8,11 +8,14 @@ import numpy as np
 
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Graph
-from orbitalc.training.architectures import build
+from orbitalc.training.architectures import Setting, adapted, published
+from orbitalc.training.augmentation import Augmenter
 from orbitalc.training.examples import split_examples
 from orbitalc.training.history import History, Progress
+from orbitalc.training.layers import merged_classifier
 from orbitalc.training.recipes import Recipe, get_recipe
 from orbitalc.training.scores import accuracy
+from orbitalc.training.survey import is_phase_locked
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,20 @@ def train_decoder(
     fitting, validation = split_examples(trials, labels, validation_mask, n_classes)
     if empty := sorted(set(range(n_classes)) - set(fitting.labels.tolist())):
         raise InputError(f"class {empty[0]} (counting from 0) has no trials to train on")
-    blueprint = build(architecture, fitting.trials.shape[1:], n_classes, seed)
 
-    from orbitalc.training.loop import fit
+    from orbitalc.training.loop import Lesson, fit
+    from orbitalc.training.objectives import cross_entropy
 
-    graph, history = fit(
-        blueprint.graph, fitting, recipe.training, blueprint.max_norms, seed, progress
-    )
+    random, augment = np.random.default_rng([seed, 1]), None
+    if recipe.adaptive:
+        phase_locked = is_phase_locked(fitting, random)
+        stack = adapted(architecture, Setting(fitting, sfreq, phase_locked, random), n_classes)
+        augment = Augmenter(fitting, phase_locked, random)
+    else:
+        stack = published(architecture, fitting.trials.shape[1:], n_classes, random)
+    objective = cross_entropy(recipe.training.smoothing)
+    lesson = Lesson(recipe.training, objective, augment, stack.handling)
+    graph, history = fit(stack.graph, fitting, validation, lesson, seed, progress)
+    graph = merged_classifier(graph)
     validated = accuracy(graph, validation) if validation else None
     return TrainedDecoder(graph, history, accuracy(graph, fitting), validated)

@@ -18,6 +18,13 @@ class Examples:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def sample(self, count: int, random: np.random.Generator) -> Examples:
+        """At most `count` of them."""
+        if len(self) <= count:
+            return self
+        chosen = random.permutation(len(self))[:count]
+        return Examples(self.trials[chosen], self.labels[chosen])
+
 
 def split_examples(
     trials: Array, labels: Array, validation_mask: Array | None, n_classes: int

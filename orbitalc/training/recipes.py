@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,30 +11,51 @@ from orbitalc.errors import InputError
 from orbitalc.graph import Array
 
 _VALIDATION_SHARE = 0.2
+_WARM_UP_STEPS = 5
 # A Butterworth edge needs room below the Nyquist frequency.
 _HIGHEST_EDGE = 0.45
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Adam for `epochs` epochs, or for about `steps` steps if those are given instead."""
+    """How long and how fast Adam runs. `epochs`, if given, overrides both `fewest` settings."""
 
     learning_rate: float
     batch: int
     epochs: int = 0
-    steps: int = 0
+    fewest_epochs: int = 1
+    fewest_steps: int = 1
     cosine: bool = False
+    averaged_share: float = 0.0  # of the steps that the moving average of the weights spans
+    smoothing: float = 0.0  # of the labels
     patience: int | None = None  # epochs without a better validation loss before stopping
+    training_mode: bool = True  # Dropout is on, and BatchNorm uses the batch's statistics
+
+    def batches_for(self, trials: int) -> int:
+        """A remainder of under a quarter of a batch joins the batch before it."""
+        return max(math.ceil((trials - max(self.batch // 4, 2) + 1) / self.batch), 1)
 
     def epochs_for(self, trials: int) -> int:
-        return self.epochs or math.ceil(self.steps / math.ceil(trials / self.batch))
+        for_steps = math.ceil(self.fewest_steps / self.batches_for(trials))
+        return self.epochs or max(self.fewest_epochs, for_steps)
+
+    def rate_at(self, step: int, steps: int) -> float:
+        if not self.cosine:
+            return self.learning_rate
+        warmth = min((step + 1) / _WARM_UP_STEPS, 1)
+        return self.learning_rate * warmth * (1 + math.cos(math.pi * step / steps)) / 2
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """An `adaptive` recipe sizes and starts a network from the trials and augments them. After
+    pruning it also re-fits layers and distils the unpruned model.
+    """
+
     name: str
     passband: tuple[float, float]
     fewest_validation_trials: int
+    adaptive: bool
     training: Schedule
     recovery: Schedule
 
@@ -65,25 +86,24 @@ class Recipe:
         return mask
 
 
-RECIPES = {
-    recipe.name: recipe
-    for recipe in (
-        Recipe(
-            "default",
-            passband=(4.0, 45.0),
-            fewest_validation_trials=40,
-            training=Schedule(3e-3, 32, steps=400, cosine=True),
-            recovery=Schedule(1e-3, 32, steps=200, cosine=True),
-        ),
-        Recipe(
-            "paper",
-            passband=(4.0, 38.0),
-            fewest_validation_trials=16,
-            training=Schedule(1e-3, 64, epochs=500),
-            recovery=Schedule(5e-5, 64, epochs=30, patience=5),
-        ),
-    )
-}
+_ANNEALED = Schedule(1e-2, 32, cosine=True, averaged_share=0.1, smoothing=0.1)
+_DEFAULT = Recipe(
+    "default",
+    passband=(4.0, 45.0),
+    fewest_validation_trials=40,
+    adaptive=True,
+    training=replace(_ANNEALED, fewest_epochs=60, fewest_steps=150),
+    recovery=replace(_ANNEALED, fewest_epochs=30, fewest_steps=150, training_mode=False),
+)
+_PAPER = Recipe(
+    "paper",
+    passband=(4.0, 38.0),
+    fewest_validation_trials=16,
+    adaptive=False,
+    training=Schedule(1e-3, 64, epochs=500),
+    recovery=Schedule(5e-5, 64, epochs=30, patience=5),
+)
+RECIPES = {recipe.name: recipe for recipe in (_DEFAULT, _PAPER)}
 
 
 def get_recipe(recipe: str | Recipe) -> Recipe:

@@ -1,0 +1,39 @@
+"""A classifier's graph as a fast PyTorch module that gives logits."""
+
+from __future__ import annotations
+
+from orbitalc.frontend.torch_extra import needs_train_extra
+from orbitalc.frontend.torch_view import to_module, with_trained_weights
+from orbitalc.graph import Graph
+from orbitalc.training.constants import with_constants
+from orbitalc.training.reordering import reordered
+from orbitalc.training.scores import logits_graph
+
+with needs_train_extra():
+    from torch import Tensor, nn
+
+
+class Network(nn.Module):
+    """It starts in eval mode. `weights` holds the parameter behind each of the graph's weights."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        self.source, self.fast = graph, reordered(logits_graph(graph))
+        self.module = to_module(self.fast)
+        weights = [constant for constant in self.fast.constants if constant.role == "weight"]
+        self.weights = dict(zip(weights, self.module.parameters(), strict=True))
+        self.eval()
+
+    @property
+    def state(self) -> list[Tensor]:
+        """Every weight and running statistic, in an order that depends only on the graph."""
+        return [*self.parameters(), *self.buffers()]
+
+    def forward(self, trials: Tensor) -> Tensor:
+        logits: Tensor = self.module(trials)
+        return logits
+
+    def trained_graph(self) -> Graph:
+        """The original graph, layer for layer, with the present weights and statistics."""
+        trained = with_trained_weights(self.fast, self.module).constants
+        return with_constants(self.source, dict(zip(self.fast.constants, trained, strict=True)))

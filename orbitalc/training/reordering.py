@@ -1,0 +1,160 @@
+"""Rewrites a graph into one that trains faster and holds the very same constants.
+
+The compiler's own rewrites compute new weights once, which would untie a temporal filter from the
+spatial filters that share it. These operators combine the original weights in every step instead,
+so outputs, gradients and running statistics are the original's. They exist only in PyTorch.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from orbitalc.frontend.torch_extra import needs_train_extra
+from orbitalc.graph import Graph, Node, Private, Shape
+from orbitalc.ops import BatchNorm, Conv, Op, Pool, Window
+from orbitalc.training.spectral import Spectrum
+
+with needs_train_extra():
+    import torch
+    from torch import Tensor
+    from torch.nn import functional
+
+# What the FFT route costs in direct multiply-adds: for each pair of channels, and for each channel.
+_PAIR_COST, _CHANNEL_COST = 10, 100
+_FEWEST_DEPTHWISE_TAPS = 6
+
+
+def reordered(graph: Graph) -> Graph:
+    # Pairs go first, or their temporal halves would be taken as long filters of their own.
+    return graph.rewrite([_spatial_first]).rewrite([_long_filter, _pool_by_runs])
+
+
+@dataclass(frozen=True)
+class _TrainingOp(Op):
+    depends_on_mode: ClassVar[bool] = True  # which also keeps torch.fx from tracing into it
+    shape: Shape
+
+    def infer(self, *shapes: Shape) -> Shape:
+        return self.shape
+
+
+@dataclass(frozen=True)
+class SpatialFirst(_TrainingOp):
+    """A temporal convolution, perhaps a BatchNorm, and a spatial one over all electrodes.
+
+    Inputs: the tensor, then the constants of those layers in order.
+    """
+
+    window: Window
+    temporal_bias: bool
+    norm: BatchNorm | None
+
+    def torch(self, node: Node, *inputs: Tensor, training: bool = False) -> Tensor:
+        x, temporal, *rest = inputs
+        kernels, spectrum = temporal.flatten(1), Spectrum(x.flatten(1, 2), self.window)
+        offsets = rest.pop(0) if self.temporal_bias else kernels.new_zeros(len(kernels))
+        if self.norm:
+            (scale, shift, mean, variance), rest = rest[:4], rest[4:]
+            if training:
+                batch_mean, batch_variance, count = spectrum.moments(kernels)
+                with torch.no_grad():
+                    mean.lerp_(batch_mean + offsets, 1 - self.norm.momentum)
+                    variance.lerp_(batch_variance * count / (count - 1), 1 - self.norm.momentum)
+                mean, variance = batch_mean + offsets, batch_variance
+            factor = scale * torch.rsqrt(variance + self.norm.epsilon)
+            kernels, offsets = kernels * factor[:, None], (offsets - mean) * factor + shift
+
+        spatial, *bias = rest
+        filters, depth, electrodes, _ = spatial.shape
+        mixing = spatial.view(len(kernels) // depth, -1, depth, electrodes)
+        kernels = kernels.view(len(mixing), depth, -1)
+        offsets = (mixing.sum(3) * offsets.view(-1, 1, depth)).sum(2).flatten()
+        if depth == 1:
+            shared = kernels.expand(-1, mixing.shape[1], -1).flatten(0, 1)
+            y = spectrum.filtered(shared, mixing.view(filters, electrodes))
+        else:
+            y = spectrum.convolved(torch.einsum("gofe,gft->goet", mixing, kernels).flatten(0, 1))
+        return (y + sum(bias, offsets)[:, None]).unsqueeze(2)
+
+
+@dataclass(frozen=True)
+class LongFilter(_TrainingOp):
+    """A convolution along time, on each row alone or on all rows at once."""
+
+    conv: Conv
+
+    def torch(self, node: Node, *inputs: Tensor, training: bool = False) -> Tensor:
+        x, weight, *bias = inputs
+        rows = self.shape[1]
+        signals = x.transpose(1, 2).flatten(0, 1) if rows > 1 else x.flatten(1, 2)
+        spectrum, kernels = Spectrum(signals, self.conv.time), weight.flatten(1, 2)
+        if kernels.shape[:2] == (self.conv.groups, 1):
+            y = spectrum.filtered(kernels[:, 0])
+        else:
+            y = spectrum.convolved(kernels, self.conv.groups)
+        y = y + bias[0][:, None] if bias else y
+        return y.unflatten(0, (-1, rows)).transpose(1, 2)
+
+
+@dataclass(frozen=True)
+class RunPool(_TrainingOp):
+    """An average over time. Each run of samples that windows share is summed once."""
+
+    pool: Pool
+
+    def torch(self, node: Node, *inputs: Tensor, training: bool = False) -> Tensor:
+        (x,), run, time = inputs, self.pool.run, self.pool.time
+        used = (self.shape[2] - 1) * time.stride + time.taps
+        runs = x[..., :used].reshape(-1, run) @ x.new_full((run, 1), 1 / run)
+        runs = runs.view(*x.shape[:3], -1)
+        if time.taps == time.stride:
+            return runs
+        return functional.avg_pool2d(runs, (1, time.taps // run), (1, time.stride // run))
+
+
+def _is_plain(window: Window) -> bool:
+    return window.stride == window.dilation == 1
+
+
+def _spatial_first(node: Node, private: Private) -> Node | None:
+    if not (isinstance(node.op, Conv) and node.op.time.is_identity and private(node.source)):
+        return None
+    middle = node.source
+    norm = middle.op if isinstance(middle.op, BatchNorm) else None
+    first = middle.source if norm else middle
+    if not (
+        isinstance(first.op, Conv)
+        and private(first)
+        and first.source.shape[0] == 1
+        and first.op.rows.is_identity
+        and _is_plain(first.op.time)
+        and node.op.rows.covers(first.shape[1])
+    ):
+        return None
+    op = SpatialFirst(node.shape, first.op.time, len(first.constants) > 1, norm)
+    between = middle.constants if norm else ()
+    return op(*first.inputs, *between, *node.constants, name=node.name)
+
+
+def _long_filter(node: Node, private: Private) -> Node | None:
+    conv = node.op
+    if not (isinstance(conv, Conv) and _is_plain(conv.time)):
+        return None
+    if not (conv.rows.is_identity or conv.rows.covers(node.source.shape[1])):
+        return None
+    filters, pairs = node.shape[0], math.prod(node.inputs[1].shape[:3])
+    channels = filters + node.source.shape[0] * conv.rows.taps
+    if pairs == conv.groups:
+        wins = conv.time.taps >= _FEWEST_DEPTHWISE_TAPS
+    else:
+        wins = pairs * conv.time.taps > pairs * _PAIR_COST + channels * _CHANNEL_COST
+    return LongFilter(node.shape, conv)(*node.inputs, name=node.name) if wins else None
+
+
+def _pool_by_runs(node: Node, private: Private) -> Node | None:
+    pool = node.op
+    if isinstance(pool, Pool) and pool.average and pool.rows.is_identity and pool.run > 1:
+        return RunPool(node.shape, pool)(node.source, name=node.name)
+    return None

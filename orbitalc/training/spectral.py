@@ -1,0 +1,106 @@
+"""Long convolutions through the FFT, and the moments of one that is never computed.
+
+Signals are batch x channels x samples. Every function is differentiable in all of its tensors.
+"""
+
+from __future__ import annotations
+
+from scipy.fft import next_fast_len
+
+from orbitalc.frontend.torch_extra import needs_train_extra
+from orbitalc.ops import Window
+
+with needs_train_extra():
+    import torch
+    from torch import Tensor
+    from torch.nn.functional import pad
+
+# Lengths with this many factors of two suit vectorized FFTs.
+_GRAIN = 16
+
+
+class Spectrum:
+    """Signals, transformed at a length where a stride-1 `window` cannot wrap around."""
+
+    def __init__(self, signals: Tensor, window: Window) -> None:
+        self.signals, self.window = signals, window
+        self.outputs = window.output(signals.shape[-1])
+        needed = signals.shape[-1] + max(window.taps - 1, sum(window.pads))
+        self.size = _GRAIN * next_fast_len(-(-needed // _GRAIN), real=True)
+        self.bins = torch.fft.rfft(signals, self.size)
+
+    def filtered(self, kernels: Tensor, mixing: Tensor | None = None) -> Tensor:
+        """One kernel for each channel, or for each row of `mixing` times the channels."""
+        bins = self.bins
+        if mixing is not None:
+            planes = torch.view_as_real(bins).flatten(2)
+            mixed = torch.bmm(mixing.expand(len(bins), -1, -1), planes)
+            bins = torch.view_as_complex(mixed.unflatten(2, (-1, 2)))
+        return self._samples(bins * self._response(kernels))
+
+    def convolved(self, kernels: Tensor, groups: int = 1) -> Tensor:
+        """`kernels` is filters x channels per group x taps. Each bin is one matrix product."""
+        response = self._response(kernels).unflatten(0, (groups, -1)).permute(3, 0, 2, 1)
+        bins = self.bins.unflatten(1, (groups, -1)).permute(3, 1, 0, 2)
+        product = _Contiguous.apply(bins.contiguous() @ response.contiguous())
+        return self._samples(product.permute(2, 1, 3, 0).contiguous().flatten(1, 2))
+
+    def moments(self, kernels: Tensor) -> tuple[Tensor, Tensor, int]:
+        """The mean, variance and count of the values that each kernel makes from all signals.
+
+        With the windows of the padded signals as vectors v, a kernel w gives the mean w . E[v]
+        and the mean square w . E[v v'] w. Neither expectation depends on the kernel.
+        """
+        rows = self.signals.shape[:-1].numel()
+        count, taps = rows * self.outputs, kernels.double()
+        summed = pad(self.signals.flatten(0, -2).sum(0).double(), self.window.pads)
+        running = pad(summed.cumsum(0), (1, 0))
+        mean = taps @ (running[self.outputs :] - running[: -self.outputs]) / count
+        square = (taps @ self._window_products() * taps).sum(1) / count
+        variance = (square - mean * mean).clamp_min(0)
+        return mean.to(kernels.dtype), variance.to(kernels.dtype), count
+
+    def _window_products(self) -> Tensor:
+        """The sum of v v' over all windows, folded onto its upper triangle.
+
+        Entry (i, i + lag) is the autocorrelation at that lag, less the products that lie ahead of
+        tap i in the first window or behind it in the last.
+        """
+        taps, (ahead, behind) = self.window.taps, self.window.pads
+        power = torch.view_as_real(self.bins).flatten(0, -3).square().sum(0).sum(-1)
+        autocorrelation = torch.fft.irfft(power.double(), self.size)[:taps]
+        signals = self.signals.flatten(0, -2)
+        head = _lagged_products(signals, -ahead, taps).cumsum(0)
+        tail = _lagged_products(signals, signals.shape[-1] + behind - taps + 1, taps)
+        outside = pad(head, (0, 0, 1, -1)) + tail.sum(0) - tail.cumsum(0) + tail
+        by_lag = (autocorrelation - outside) * (1 + (torch.arange(taps) > 0))
+        return pad(by_lag, (0, taps)).flatten()[:-taps].view(taps, -1)[:, :taps]
+
+    def _response(self, kernels: Tensor) -> Tensor:
+        """Turned so that the first output lands on sample 0, and scaled for `_samples`."""
+        padded = pad(kernels.flip(-1) / self.size, (0, self.size - self.window.taps))
+        return torch.fft.rfft(padded.roll(self.window.ahead - self.window.taps + 1, -1))
+
+    def _samples(self, bins: Tensor) -> Tensor:
+        return torch.fft.irfft(bins, self.size, norm="forward")[..., : self.outputs]
+
+
+def _lagged_products(signals: Tensor, start: int, taps: int) -> Tensor:
+    """Entry (t, lag) sums x[start + t] x[start + t + lag], among `taps` samples from `start`."""
+    first = min(max(start, 0), start + taps)
+    part = signals[:, max(first, 0) : max(start + taps, 0)]
+    before, after = first - start, taps - (first - start) - part.shape[1]
+    products = pad((part.T @ part).double(), (before, after + taps, before, after))
+    return pad(products.flatten(), (0, taps)).view(taps, -1)[:, :taps]
+
+
+class _Contiguous(torch.autograd.Function):
+    """Makes the gradient contiguous. Otherwise a batched product copies it matrix by matrix."""
+
+    @staticmethod
+    def forward(context: object, x: Tensor) -> Tensor:
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(context: object, *gradients: Tensor) -> Tensor:
+        return gradients[0].contiguous()
