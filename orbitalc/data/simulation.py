@@ -43,7 +43,9 @@ _ENGAGEMENT = np.array(
     ]
 )
 # The share of a rhythm's amplitude that imagery removes, for each subject.
-_DEPTHS = (0.50, 0.36, 0.62, 0.42, 0.38, 0.40, 0.54, 0.56, 0.52)
+_DEPTHS = (0.53, 0.48, 0.68, 0.52, 0.50, 0.51, 0.60, 0.64, 0.58)
+# The share of trials in which the subject imagines nothing.
+_LAPSES = 0.15
 _BACKGROUND_SOURCES = 28
 _TIMES = _TMIN + np.arange(_SAMPLES) / _SFREQ
 _FREQUENCIES = np.fft.rfftfreq(_SAMPLES, 1 / _SFREQ)
@@ -119,7 +121,7 @@ def _rhythms(subject: _Subject, label: int, random: np.random.RandomState) -> Ar
     spectrum = _peak(subject.mu_hz, 1.0) + 0.4 * _peak(subject.beta_hz, 2.5)
     resting = 6 * random.lognormal(0, 0.12, (count, 1)) * _noise(spectrum, count, random)
     onset = 1 / (1 + np.exp(-(_TIMES - random.uniform(0.3, 0.7)) / 0.12))
-    depth = subject.depth * np.clip(random.normal(1, 0.3), 0, 1.5)
+    depth = subject.depth * np.clip(random.normal(1, 0.3), 0, 1.4) * (random.uniform() > _LAPSES)
     return resting * (1 - depth * _ENGAGEMENT[label][:, None] * onset)
 
 
