@@ -18,7 +18,7 @@ pytest.importorskip("torch")
 STUDY = study(trials=120)
 X, Y, TEST = STUDY["X"], STUDY["y"], STUDY["session"] == 1
 NAMES = np.array(CLASSES)[Y]
-QUICK = {"recipe": "paper", "epochs": 3, "progress": False}
+QUICK = {"epochs": 3, "progress": False}
 
 
 def train(folder, data, **options):
@@ -41,7 +41,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(data):
-    return train(data.parent, data, epochs=40)
+    return train(data.parent, data, recipe="paper", epochs=40)
 
 
 @pytest.fixture(scope="module")
@@ -117,9 +117,8 @@ def test_test_trials_and_labels_influence_nothing(brief_model, tmp_path):
     signals[TEST], labels[TEST] = 3 * study(30, seed=1)["X"], (Y[TEST] + 1) % 2
     other = changed(STUDY, X=signals, y=labels)
     assert train(tmp_path, other).path.read_bytes() == brief_model.path.read_bytes()
-    settings = {"recover": "auto", "recipe": "default"}
-    first = recover(brief_model, tmp_path / "first", STUDY, **settings)
-    second = recover(brief_model, tmp_path / "second", other, **settings)
+    first = recover(brief_model, tmp_path / "first", STUDY, recover="auto")
+    second = recover(brief_model, tmp_path / "second", other, recover="auto")
     assert (first.path / "model.onnx").read_bytes() == (second.path / "model.onnx").read_bytes()
     assert first.report["accuracy"] != second.report["accuracy"]
 
@@ -142,7 +141,7 @@ def test_bare_arrays_train_and_say_what_is_missing(tmp_path):
     [((1, 24), None, [1, 24]), ((0.1, 60), None, [4, 38]), (None, (1, 30), [1, 30])],
 )
 def test_a_band_that_somebody_chose_is_kept(source_band, band, expected, tmp_path):
-    trained = train(tmp_path, changed(STUDY, band=source_band), band=band, epochs=1)
+    trained = train(tmp_path, changed(STUDY, band=source_band), band=band, recipe="paper")
     assert trained.report["band"] == expected
 
 
@@ -241,6 +240,24 @@ def test_class_names_stay_text_and_probabilities_stay_as_they_are(tmp_path, caps
     rows = command(capsys, "predict", net.save(tmp_path / "a.onnx"), *words).rows
     assert [row["class"] for row in rows] == ["'=1+1", "'+a", "'-b", "'@c", '"d"\\x1b', "-1"]
     assert float(rows[0]["score_=1+1"]) == pytest.approx(np.e / (np.e + 5), abs=1e-5)
+
+
+@pytest.mark.parametrize("ending", ["Identity", "Sigmoid"])
+def test_a_single_score_stands_for_two_classes(ending, tmp_path):
+    net = Net(1)
+    net.add(ending, net.add("Mul", net.input, 2.0))
+    result = orbitalc.predict(net.save(tmp_path / "a.onnx"), np.array([[-1.0], [0.2]]))
+    assert result.labels.tolist() == ["0", "1"]
+    np.testing.assert_allclose(result.scores, softmax([[0, -2], [0, 0.4]], 1), atol=1e-6)
+
+
+@pytest.mark.parametrize("architecture", ["eegnet", "shallow"])
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_every_output_scores_its_own_class(architecture, recipe, tmp_path):
+    order = np.argsort((Y + 1) % 3 + 3 * TEST, kind="stable")  # training meets 2, then 0, then 1
+    settings = {"recipe": recipe, "epochs": 25, "progress": False, "output": tmp_path / "a.onnx"}
+    trained = orbitalc.train(architecture, changed(STUDY, X=X[order], y=Y[order]), **settings)
+    assert np.mean(orbitalc.predict(trained, STUDY).labels == NAMES[TEST]) > 0.7
 
 
 def test_simulated_data_is_labelled_everywhere(tmp_path, capsys):

@@ -14,6 +14,7 @@ from orbitalc.equivalence import Model
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Graph
 from orbitalc.pipelines.artifact import Report
+from orbitalc.training.scores import logits_graph
 
 _BATCH = 48
 
@@ -106,14 +107,8 @@ def simulation_notes(provenance: Provenance, trials: Trials | None = None) -> li
 
 
 def score_count(graph: Graph) -> int:
-    """How many classes the first output scores."""
-    output = graph.outputs[0]
-    if output.size < 2 or output.size != max(output.shape):
-        raise InputError(
-            f"the model's output has the shape {output.shape}, which is not a score for each of "
-            "several classes"
-        )
-    return output.size
+    """How many classes the first output scores. A single score stands for two."""
+    return logits_graph(graph).outputs[0].size
 
 
 def first_outputs(model: Model, inputs: Array) -> Array:

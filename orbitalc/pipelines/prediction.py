@@ -15,6 +15,7 @@ from orbitalc.data import Data, Reading
 from orbitalc.equivalence import Model, file_model
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Graph
+from orbitalc.ops import Rearrange, Reshape, Softmax, Unary
 from orbitalc.pipelines.artifact import Artifact
 from orbitalc.pipelines.model_data import (
     ModelData,
@@ -68,7 +69,7 @@ def predict_trials(decoder: Decoder, data: Data, reading: Reading, split: str) -
     loaded = ModelData.load(decoder.graph, data, reading)
     rows = loaded.rows(split)
     classes, notes = _class_names(loaded, reading, count)
-    scores = _probabilities(first_outputs(decoder.model, loaded.inputs[rows]))
+    scores = _probabilities(decoder.graph, first_outputs(decoder.model, loaded.inputs[rows]))
     if (bad := rows[~np.isfinite(scores).all(1)]).size:
         raise InputError(f"the model gives NaN for trial {bad[0]}; check that trial's scale")
     answers = scores.argmax(1)
@@ -92,11 +93,16 @@ def _class_names(
     return tuple(map(str, range(count))), [note]
 
 
-def _probabilities(outputs: Array) -> Array:
-    if (outputs >= 0).all() and np.allclose(outputs.sum(1), 1, rtol=0, atol=2e-3):
-        return outputs  # the model ends in a softmax of its own
+def _probabilities(graph: Graph, outputs: Array) -> Array:
+    last = graph.outputs[0]
+    while isinstance(last.op, Rearrange | Reshape):
+        last = last.source
+    single = outputs.shape[1] == 1  # class 1 against class 0
+    if last.op == Unary("Sigmoid") or (isinstance(last.op, Softmax) and not last.op.log):
+        return np.hstack([1 - outputs, outputs]) if single else outputs
+    logits = np.hstack([np.zeros_like(outputs), outputs]) if single else outputs
     with np.errstate(invalid="ignore"):
-        weights = np.exp(outputs - outputs.max(1, keepdims=True))
+        weights = np.exp(logits - logits.max(1, keepdims=True))
     return weights / weights.sum(1, keepdims=True)
 
 

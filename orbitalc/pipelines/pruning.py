@@ -20,7 +20,7 @@ from orbitalc.pipelines.inspection import describe_groups
 from orbitalc.pipelines.model_data import ModelData, chance, first_outputs, score_count
 from orbitalc.training import METHODS, Recovery, prune_and_recover
 from orbitalc.training.examples import Examples
-from orbitalc.training.scores import accuracy
+from orbitalc.training.scores import accuracy, logits_graph
 
 _UNMEASURED = "The pruned model was not recovered, and its accuracy is unmeasured."
 _NOTHING_REMOVED = "Pruning removed nothing. `orbitalc inspect` lists the groups and their limits."
@@ -107,7 +107,7 @@ def _checked_labels(graph: Graph, data: ModelData) -> Array:
     count = score_count(graph)
     labels = data.labels(count)
     if not data.provenance.classes:
-        answers = first_outputs(graph_model(graph), data.training_inputs()).argmax(1)
+        answers = first_outputs(graph_model(logits_graph(graph)), data.training_inputs()).argmax(1)
         _check_class_order(labels[data.is_training], answers, data.classes(count))
     return labels
 
