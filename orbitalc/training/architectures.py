@@ -106,7 +106,8 @@ def _shallow(stack: Stack, design: Design, n_classes: int) -> None:
     electrodes = Window(stack.input.shape[0])
     stack.conv("temporal", Conv(time=Window(design.taps)), _SHALLOW_FILTERS, 2.0, design.temporal)
     stack.conv("spatial", Conv(electrodes), _SHALLOW_FILTERS, 2.0, design.spatial)
-    stack.normalize("spatial_norm")
+    # Squaring would lose the sign of a phase-locked wave, unless it is shifted first.
+    stack.normalize("spatial_norm", shift=float(design.is_adapted and not design.time_shared))
     stack.add(Unary("Pow", (2.0,)), Pool(time=design.pools[0]))
     stack.add(Unary("Clip", (1e-6, math.inf)), Unary("Log"), Dropout(0.5))
     _classifier(stack, design, n_classes, published_max_norm=0.5)

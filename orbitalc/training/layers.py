@@ -52,12 +52,14 @@ class Stack:
         pace = 1 / math.sqrt(values[0].size)
         self.top = op(self.top, self._weight(f"{name}.weight", values, pace, max_norm), name=name)
 
-    def normalize(self, name: str, gain: float = 1.0, pace: float = 1.0) -> None:
+    def normalize(
+        self, name: str, gain: float = 1.0, shift: float = 0.0, pace: float = 1.0
+    ) -> None:
         ones, zeros = np.ones(self.top.shape[0]), np.zeros(self.top.shape[0])
         self.top = BatchNorm()(
             self.top,
             self._weight(f"{name}.weight", ones * gain, pace),
-            self._weight(f"{name}.bias", zeros, pace),
+            self._weight(f"{name}.bias", ones * shift, pace),
             _constant(f"{name}.running_mean", zeros, "statistic"),
             _constant(f"{name}.running_var", ones, "statistic"),
             name=name,

@@ -13,7 +13,8 @@ from typing import ClassVar
 
 from orbitalc.frontend.torch_extra import needs_train_extra
 from orbitalc.graph import Graph, Node, Private, Shape
-from orbitalc.ops import BatchNorm, Conv, Op, Pool, Window
+from orbitalc.ops import BatchNorm, Conv, Dropout, Op, Pool, Unary, Window
+from orbitalc.training.kernels import EluRunMeans, dropout, run_means
 from orbitalc.training.spectral import Spectrum
 
 with needs_train_extra():
@@ -28,7 +29,7 @@ _FEWEST_DEPTHWISE_TAPS = 6
 
 def reordered(graph: Graph) -> Graph:
     # Pairs go first, or their temporal halves would be taken as long filters of their own.
-    return graph.rewrite([_spatial_first]).rewrite([_long_filter, _pool_by_runs])
+    return graph.rewrite([_spatial_first]).rewrite([_long_filter, _pool_by_runs, _quick_dropout])
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,12 @@ class SpatialFirst(_TrainingOp):
         filters, depth, electrodes, _ = spatial.shape
         mixing = spatial.view(len(kernels) // depth, -1, depth, electrodes)
         kernels = kernels.view(len(mixing), depth, -1)
-        offsets = (mixing.sum(3) * offsets.view(-1, 1, depth)).sum(2).flatten()
+        offsets = sum(bias, (mixing.sum(3) * offsets.view(-1, 1, depth)).sum(2).flatten())
         if depth == 1:
             shared = kernels.expand(-1, mixing.shape[1], -1).flatten(0, 1)
-            y = spectrum.filtered(shared, mixing.view(filters, electrodes))
-        else:
-            y = spectrum.convolved(torch.einsum("gofe,gft->goet", mixing, kernels).flatten(0, 1))
-        return (y + sum(bias, offsets)[:, None]).unsqueeze(2)
+            return spectrum.filtered(shared, offsets, mixing.view(filters, electrodes)).unsqueeze(2)
+        merged = torch.einsum("gofe,gft->goet", mixing, kernels).flatten(0, 1)
+        return spectrum.convolved(merged, offsets).unsqueeze(2)
 
 
 @dataclass(frozen=True)
@@ -90,28 +90,36 @@ class LongFilter(_TrainingOp):
         rows = self.shape[1]
         signals = x.transpose(1, 2).flatten(0, 1) if rows > 1 else x.flatten(1, 2)
         spectrum, kernels = Spectrum(signals, self.conv.time), weight.flatten(1, 2)
+        offsets = bias[0] if bias else weight.new_zeros(len(weight))
         if kernels.shape[:2] == (self.conv.groups, 1):
-            y = spectrum.filtered(kernels[:, 0])
+            y = spectrum.filtered(kernels[:, 0], offsets)
         else:
-            y = spectrum.convolved(kernels, self.conv.groups)
-        y = y + bias[0][:, None] if bias else y
+            y = spectrum.convolved(kernels, offsets, self.conv.groups)
         return y.unflatten(0, (-1, rows)).transpose(1, 2)
 
 
 @dataclass(frozen=True)
 class RunPool(_TrainingOp):
-    """An average over time. Each run of samples that windows share is summed once."""
+    """An average over time, perhaps of an ELU. Each run that windows share is summed once."""
 
     pool: Pool
+    of_elu: bool
 
     def torch(self, node: Node, *inputs: Tensor, training: bool = False) -> Tensor:
         (x,), run, time = inputs, self.pool.run, self.pool.time
         used = (self.shape[2] - 1) * time.stride + time.taps
-        runs = x[..., :used].reshape(-1, run) @ x.new_full((run, 1), 1 / run)
-        runs = runs.view(*x.shape[:3], -1)
+        runs = EluRunMeans.apply(x, run, used) if self.of_elu else run_means(x[..., :used], run)
         if time.taps == time.stride:
             return runs
         return functional.avg_pool2d(runs, (1, time.taps // run), (1, time.stride // run))
+
+
+@dataclass(frozen=True)
+class QuickDropout(_TrainingOp):
+    ratio: float
+
+    def torch(self, node: Node, *inputs: Tensor, training: bool = False) -> Tensor:
+        return dropout(inputs[0], self.ratio) if training else inputs[0]
 
 
 def _is_plain(window: Window) -> bool:
@@ -155,6 +163,14 @@ def _long_filter(node: Node, private: Private) -> Node | None:
 
 def _pool_by_runs(node: Node, private: Private) -> Node | None:
     pool = node.op
-    if isinstance(pool, Pool) and pool.average and pool.rows.is_identity and pool.run > 1:
-        return RunPool(node.shape, pool)(node.source, name=node.name)
-    return None
+    if not (isinstance(pool, Pool) and pool.average and pool.rows.is_identity and pool.run > 1):
+        return None
+    of_elu = node.source.op == Unary("Elu", (1.0,)) and private(node.source)
+    source = node.source.source if of_elu else node.source
+    return RunPool(node.shape, pool, of_elu)(source, name=node.name)
+
+
+def _quick_dropout(node: Node, private: Private) -> Node | None:
+    if not isinstance(node.op, Dropout):
+        return None
+    return QuickDropout(node.shape, node.op.ratio)(node.source, name=node.name)

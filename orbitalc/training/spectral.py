@@ -9,6 +9,7 @@ from scipy.fft import next_fast_len
 
 from orbitalc.frontend.torch_extra import needs_train_extra
 from orbitalc.ops import Window
+from orbitalc.training.kernels import ContiguousGradient, FilterBins, pieces
 
 with needs_train_extra():
     import torch
@@ -27,23 +28,19 @@ class Spectrum:
         self.outputs = window.output(signals.shape[-1])
         needed = signals.shape[-1] + max(window.taps - 1, sum(window.pads))
         self.size = _GRAIN * next_fast_len(-(-needed // _GRAIN), real=True)
-        self.bins = torch.fft.rfft(signals, self.size)
+        self.bins = torch.cat([torch.fft.rfft(some, self.size) for (some,) in pieces(signals)])
 
-    def filtered(self, kernels: Tensor, mixing: Tensor | None = None) -> Tensor:
+    def filtered(self, kernels: Tensor, offsets: Tensor, mixing: Tensor | None = None) -> Tensor:
         """One kernel for each channel, or for each row of `mixing` times the channels."""
-        bins = self.bins
-        if mixing is not None:
-            planes = torch.view_as_real(bins).flatten(2)
-            mixed = torch.bmm(mixing.expand(len(bins), -1, -1), planes)
-            bins = torch.view_as_complex(mixed.unflatten(2, (-1, 2)))
-        return self._samples(bins * self._response(kernels))
+        return FilterBins.apply(self.bins, self._response(kernels), mixing, offsets, self.outputs)
 
-    def convolved(self, kernels: Tensor, groups: int = 1) -> Tensor:
+    def convolved(self, kernels: Tensor, offsets: Tensor, groups: int = 1) -> Tensor:
         """`kernels` is filters x channels per group x taps. Each bin is one matrix product."""
         response = self._response(kernels).unflatten(0, (groups, -1)).permute(3, 0, 2, 1)
         bins = self.bins.unflatten(1, (groups, -1)).permute(3, 1, 0, 2)
-        product = _Contiguous.apply(bins.contiguous() @ response.contiguous())
-        return self._samples(product.permute(2, 1, 3, 0).contiguous().flatten(1, 2))
+        product = ContiguousGradient.apply(bins.contiguous() @ response.contiguous())
+        product = product.permute(2, 1, 3, 0).contiguous().flatten(1, 2)
+        return torch.fft.irfft(product, norm="forward")[..., : self.outputs] + offsets[:, None]
 
     def moments(self, kernels: Tensor) -> tuple[Tensor, Tensor, int]:
         """The mean, variance and count of the values that each kernel makes from all signals.
@@ -67,7 +64,8 @@ class Spectrum:
         tap i in the first window or behind it in the last.
         """
         taps, (ahead, behind) = self.window.taps, self.window.pads
-        power = torch.view_as_real(self.bins).flatten(0, -3).square().sum(0).sum(-1)
+        parts = pieces(torch.view_as_real(self.bins).flatten(0, 1))
+        power = torch.stack([some.square().sum(0) for (some,) in parts]).sum((0, 2))
         autocorrelation = torch.fft.irfft(power.double(), self.size)[:taps]
         signals = self.signals.flatten(0, -2)
         head = _lagged_products(signals, -ahead, taps).cumsum(0)
@@ -77,12 +75,9 @@ class Spectrum:
         return pad(by_lag, (0, taps)).flatten()[:-taps].view(taps, -1)[:, :taps]
 
     def _response(self, kernels: Tensor) -> Tensor:
-        """Turned so that the first output lands on sample 0, and scaled for `_samples`."""
+        """Turned so that the first output lands on sample 0, with the scale of the inverse FFT."""
         padded = pad(kernels.flip(-1) / self.size, (0, self.size - self.window.taps))
         return torch.fft.rfft(padded.roll(self.window.ahead - self.window.taps + 1, -1))
-
-    def _samples(self, bins: Tensor) -> Tensor:
-        return torch.fft.irfft(bins, self.size, norm="forward")[..., : self.outputs]
 
 
 def _lagged_products(signals: Tensor, start: int, taps: int) -> Tensor:
@@ -92,15 +87,3 @@ def _lagged_products(signals: Tensor, start: int, taps: int) -> Tensor:
     before, after = first - start, taps - (first - start) - part.shape[1]
     products = pad((part.T @ part).double(), (before, after + taps, before, after))
     return pad(products.flatten(), (0, taps)).view(taps, -1)[:, :taps]
-
-
-class _Contiguous(torch.autograd.Function):
-    """Makes the gradient contiguous. Otherwise a batched product copies it matrix by matrix."""
-
-    @staticmethod
-    def forward(context: object, x: Tensor) -> Tensor:
-        return x.view_as(x)
-
-    @staticmethod
-    def backward(context: object, *gradients: Tensor) -> Tensor:
-        return gradients[0].contiguous()
