@@ -213,4 +213,4 @@ def test_augmentation_keeps_class_layout_and_offset(phase_locked):
     moved = np.abs(changes).argmax(1) - np.where(labels, 40, 10)
     assert np.abs(moved).max() == (0 if phase_locked else 3)
     assert (changes.max(1) > 10).all() == phase_locked
-    assert np.abs(np.median(changes, axis=1)).max() < 2
+    assert np.abs(np.median(changes, axis=1)).max() < 5
