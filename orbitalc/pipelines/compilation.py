@@ -52,6 +52,8 @@ def compile_into(
         expected, stages["pruned"] = graph_model(graph)(trials), cost_of(graph)
         onnx.save(to_onnx(graph), folder / PRUNED_FILE)
         notes += pruned.notes
+    elif plan.recover not in ("auto", "none"):
+        notes.append("Nothing was pruned, so there was nothing to recover.")
 
     graph, applied = _rewritten(graph, trials)
     stages["rewritten"] = cost_of(graph)
