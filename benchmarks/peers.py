@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from orbitalc.equivalence import open_session
+from orbitalc.frontend.onnx_runner import open_session
 from orbitalc.graph import Array
 from orbitalc.pipelines.timing import time_calls
 

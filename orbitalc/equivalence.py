@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from orbitalc.errors import CheckError, ModelError
 from orbitalc.export import to_onnx, with_free_batch
 from orbitalc.frontend.onnx_import import port_of, trial_input
+from orbitalc.frontend.onnx_runner import open_session, run_file
 from orbitalc.graph import Array, Graph, Node, Port
 
 # Takes a batch of trials and returns every output.
@@ -21,19 +20,9 @@ Model = Callable[[Array], Sequence[Array]]
 # The largest error allowed, as a share of the largest output.
 TOLERANCE = 1e-4
 _REFERENCE_BATCH = 3
-
-
-def open_session(model: onnx.ModelProto, threads: int = 0, optimize: bool = True) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 4
-    if not optimize:
-        # A reference should be the plain reading of the file, and should leave the cores free.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.enable_cpu_mem_arena = False
-    providers = ["CPUExecutionProvider"]
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=providers)
+# ONNX Runtime's Sigmoid is off by about 1e-7 however small its result, so a confident "no" cannot
+# be matched relative to itself.
+_SMALLEST_PROBABILITY_SCALE = 0.01
 
 
 def graph_model(graph: Graph) -> Model:
@@ -55,16 +44,16 @@ def file_model(model: onnx.ModelProto) -> Model:
     port = port_of(trial_input(model))
 
     def run(trials: Array) -> Sequence[Array]:
-        size = port.batch if isinstance(port.batch, int) else min(len(trials), _REFERENCE_BATCH)
+        size = port.batch if isinstance(port.batch, int) else _REFERENCE_BATCH
         filled = np.resize(trials, (-(-len(trials) // size) * size, *trials.shape[1:]))
         batches = np.split(filled.astype(port.dtype), len(filled) // size)
         try:
-            results = _run_file(model, [{port.name: some} for some in batches])
+            results = run_file(model, [{port.name: some} for some in batches])
         except ModelError:
-            if size == 1 or isinstance(port.batch, int):
+            if isinstance(port.batch, int):
                 raise
             # Some exports declare a free batch axis and still have the size 1 built in.
-            results = _run_file(model, [{port.name: x[None].astype(port.dtype)} for x in trials])
+            results = run_file(model, [{port.name: x[None].astype(port.dtype)} for x in trials])
             size = 1
         if any(output.shape[:1] != (size,) for output in results[0]):
             raise ModelError(
@@ -74,21 +63,6 @@ def file_model(model: onnx.ModelProto) -> Model:
         return [np.concatenate(parts)[: len(trials)] for parts in zip(*results, strict=True)]
 
     return run
-
-
-def _run_file(model: onnx.ModelProto, feeds: list[dict[str, Array]]) -> list[Any]:
-    try:
-        session = open_session(model, optimize=False)
-        return [session.run(None, feed) for feed in feeds]
-    except Exception as refusal:  # neither runtime's errors share a base class
-        # ONNX Runtime refuses some valid files: a newer opset, float64, dilated SAME_UPPER.
-        from onnx.reference import ReferenceEvaluator
-
-        try:
-            with np.errstate(all="ignore"):
-                return [ReferenceEvaluator(model).run(None, feed) for feed in feeds]
-        except Exception:
-            raise ModelError(f"the source model does not run: {refusal}") from None
 
 
 def tolerance_of(model: onnx.ModelProto) -> float:
@@ -139,6 +113,8 @@ def compare(
             raise ModelError("the model's output is NaN or infinite on every trial that was tried")
         wanted[name], got[name] = reference[defined].astype(float), output[defined].astype(float)
         scale = max(np.abs(wanted[name]).max(), np.finfo(np.float32).tiny)
+        if 0 <= wanted[name].min() <= scale <= 1:
+            scale = max(scale, _SMALLEST_PROBABILITY_SCALE)
         limits[name] = np.float64(tolerance * scale)
         gaps = np.nan_to_num(np.abs(got[name] - wanted[name]), nan=np.inf, posinf=np.inf)
         error = max(error, float(gaps.max() / scale))

@@ -9,8 +9,9 @@ import numpy as np
 from orbitalc.analysis.envelope import Envelope
 from orbitalc.analysis.homogeneity import only_moves
 from orbitalc.analysis.rounding import with_real_rounding
-from orbitalc.equivalence import Model, open_session
+from orbitalc.equivalence import Model
 from orbitalc.export import to_onnx, with_free_batch
+from orbitalc.frontend.onnx_runner import open_session
 from orbitalc.graph import Array, Graph, Node
 from orbitalc.passes.precision_plan import Plan
 

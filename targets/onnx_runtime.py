@@ -8,9 +8,9 @@ from typing import Any
 
 import onnx
 
-from orbitalc.equivalence import open_session
 from orbitalc.frontend.onnx_file import read_onnx
 from orbitalc.frontend.onnx_import import port_of, trial_input
+from orbitalc.frontend.onnx_runner import open_session
 from orbitalc.graph import Array, Graph
 from orbitalc.passes.block_depthwise import block_depthwise
 from orbitalc.targets.base import MODEL_FILE, Job, Runner, Target

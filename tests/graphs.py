@@ -52,6 +52,10 @@ def masked_outputs(graph, pruning, trials):
             gone, ones = inputs[0].isnan(), torch.ones_like(inputs[1])
             dead, live = (node.op.torch(node, x.float(), ones) > 0.5 for x in (gone, ~gone))
             values[node][dead & ~live] = torch.nan
+        if node.op.title == "MatMul":
+            values[node][node.op.torch(node, *((~x.isnan()).float() for x in inputs)) < 0.5] = (
+                torch.nan
+            )
         if graph.names[node] in kept:
             filters = values[node].movedim(1 if node.op.title == "Conv" else -1, 0)
             filters[np.setdiff1d(range(len(filters)), kept[graph.names[node]])] = torch.nan

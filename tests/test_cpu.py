@@ -106,8 +106,8 @@ def test_loading_runs_no_code_from_the_artifact(decoder, tmp_path, monkeypatch):
 def test_another_processor_gets_its_own_build(decoder, tmp_path, monkeypatch):
     artifact, trials, expected = decoder
     monkeypatch.setenv("ORBITALC_CACHE", str(tmp_path))
-    for flags in ("", "-march=x86-64"):
-        monkeypatch.setenv("CC", f"cc {flags}")
+    for compiler in ("env cc", "cc -march=x86-64"):
+        monkeypatch.setenv("CC", compiler)
         assert_close(orbitalc.load(artifact)(trials), expected)
     assert len(list(tmp_path.glob("cpu/*.so"))) == 2
 
@@ -135,7 +135,7 @@ def test_every_fft_block_convolves(size, width, tmp_path, monkeypatch):
     net = Net(4, 2, 301 + 2 * size)
     net.conv("x", 6, 2, 1, size + 1, group=2, dilations=[1, 2])
 
-    def plan(node, machine, pooling):
+    def plan(node, machine, *_):
         return Plan(-(-301 // machine.lanes), transform(size, width), size // 2, 2)
 
     monkeypatch.setattr(lower, "choose_plan", plan)

@@ -55,6 +55,78 @@ def test_a_model_that_mixes_trials_is_refused(batch, tmp_path):
         compiled(net.model(), tmp_path)
 
 
+@pytest.mark.parametrize("batch", [2, 4, 8])
+def test_a_fixed_batch_is_found_behind_other_axes(batch, tmp_path):
+    """As in PyTorch's attention: tokens first, and the batch merged with the heads."""
+
+    def attention(batch):
+        net = Net(16, 32, batch=batch)
+        x = net.add("Reshape", net.add("Transpose", "x", perm=[1, 0, 2]), [16, batch * 4, 8])
+        x = net.add("Transpose", x, perm=[1, 0, 2])
+        x = net.add("MatMul", net.add("MatMul", x, net.add("Transpose", x, perm=[0, 2, 1])), x)
+        net.add("Reshape", x, [batch, 512])
+        return net.model()
+
+    trials = signed_trials((16, 32))
+    actual = orbitalc.load(compiled(attention(batch), tmp_path))(trials)
+    assert_close(actual, *onnx_runtime(attention(1), trials))
+
+
+def test_a_bare_squeeze_keeps_a_dynamic_batch(tmp_path):
+    bare, listed = Net(3, 20), Net(3, 20)
+    for net, axes in ((bare, []), (listed, [[2]])):
+        x = net.add("Squeeze", net.add("GlobalAveragePool", "x"), *axes)
+        net.add("Gemm", x, net.weight(3, 2))
+    trials = signed_trials((3, 20))
+    actual = orbitalc.load(compiled(bare.model(), tmp_path))(trials)
+    assert_close(actual, *onnx_runtime(listed.model(), trials))
+
+
+@pytest.mark.parametrize("length, expected", [(20, "Relu"), (21, "Neg")])
+def test_a_branch_on_a_shape_is_resolved(length, expected):
+    def branch(op_type):
+        result = helper.make_tensor_value_info(op_type, TensorProto.FLOAT, None)
+        return helper.make_graph(
+            [helper.make_node(op_type, ["inner"], [op_type])], "b", [], [result]
+        )
+
+    net = Net(20)
+    net.add("Tanh", "x", name="inner")
+    fits = net.add("Equal", net.add("Gather", net.add("Shape", "x"), [1]), [length])
+    net.add("If", fits, then_branch=branch("Relu"), else_branch=branch("Neg"))
+    graph = imported(net.model())
+    assert operators(graph) == ["Tanh", expected]
+    assert_same_outputs(graph, net.model())
+
+
+@pytest.mark.parametrize("causal", [0, 1])
+def test_a_standard_function_is_read_from_its_body(causal):
+    net = Net(2, 6, 4, opset=23)
+    net.add("Attention", "x", net.add("Tanh", "x"), net.add("Neg", "x"), is_causal=causal)
+    graph = imported(net.model())
+    assert operators(graph).count("MatMul") == 2
+    assert all(constant.role == "fixed" for constant in graph.constants)
+    assert_same_outputs(graph, net.model())
+
+
+@pytest.mark.parametrize("target", ["onnx", "cpu", "jetson-fp16"])
+def test_where_ignores_what_it_does_not_select(target, tmp_path):
+    net = Net(4, 4)
+    positive_diagonal = net.add("Mul", net.add("Exp", "x"), np.eye(4, dtype=np.float32) * 2 - 1)
+    net.add("Where", np.eye(4, dtype=bool), net.add("Log", positive_diagonal), 0.0)
+    trials = signed_trials((4, 4))
+    actual = orbitalc.load(compiled(net.model(), tmp_path, target))(trials)
+    assert_close(actual, trials * np.eye(4), 1e-2 if "fp16" in target else 1e-5)
+
+
+def test_a_detector_that_is_sure_of_no_compiles(tmp_path):
+    net = Net(30)
+    logit = net.add("Sub", net.dense("x", 30, 1), 12.0)
+    model, trials = net.model(net.add("Sigmoid", logit)), signed_trials((30,))
+    (logits,) = onnx_runtime(net.model(logit), trials)
+    assert_close(orbitalc.load(compiled(model, tmp_path, "cpu"))(trials), 1 / (1 + np.exp(-logits)))
+
+
 def test_computed_weights_and_shapes_are_folded():
     net = Net(2, 20)
     weight = net.add("Mul", net.weight(3, 2, 1), net.add("Sin", net.weight(1, 1, 5)))

@@ -9,9 +9,9 @@ from onnx.reference import ReferenceEvaluator
 from orbitalc.analysis.envelope import envelope_of
 from orbitalc.analysis.rounding import with_real_rounding
 from orbitalc.analysis.signals import probe_trials
-from orbitalc.equivalence import open_session
 from orbitalc.export import to_onnx
 from orbitalc.frontend.onnx_import import from_onnx
+from orbitalc.frontend.onnx_runner import open_session
 from orbitalc.passes.canonicalize import canonicalize
 from orbitalc.passes.to_fp16 import to_fp16
 from tests.support import Net, assert_close, onnx_runtime, signed_trials

@@ -12,6 +12,9 @@ from orbitalc.ops import BatchNorm, Conv, Pool
 
 # Longer chains of element-wise operators are cut, so that no kernel grows without bound.
 _LARGEST_FORMULA = 120
+# Spectra are larger than their kernels. Past this total, a model waits on main memory and takes too
+# long to build, so it gets only the blocks that need the least room.
+_SPECTRA_BYTES, _LEAST_GROWTH = 20 * 2**20, 1.5
 
 
 def lower(graph: Graph, machine: Machine) -> Program:
@@ -19,9 +22,15 @@ def lower(graph: Graph, machine: Machine) -> Program:
     trial = Buffer(graph.input.size, "input")
     loops.tensors[graph.input] = View.dense(trial, graph.input.shape)
     fused = _fused_nodes(graph)
+    kernels = sum(
+        node.constants[0].array.nbytes for node in graph.nodes if isinstance(node.op, Conv)
+    )
+    growth = max(_SPECTRA_BYTES / max(kernels, 1), _LEAST_GROWTH)
     for node in graph.nodes:
         loops.label = graph.names[node]
-        plan = isinstance(node.op, Conv) and choose_plan(node, machine, _pooling(graph, node))
+        plan = isinstance(node.op, Conv) and choose_plan(
+            node, machine, _pooling(graph, node), growth
+        )
         tensor = lower_striped(node, plan, loops) if plan else node.op.lower(node, loops)
         loops.tensors[node] = tensor
         if node not in fused or (

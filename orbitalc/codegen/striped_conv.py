@@ -23,8 +23,6 @@ from orbitalc.ops import Conv
 
 _FFT_SIZES = (8, 12, 16, 24, 32, 48, 64, 96, 128)
 _FRUGAL_FFT_SIZES = (8, 16, 32)
-# Beyond this, a layer waits on main memory and the build takes too long.
-_LARGEST_SPECTRA_BYTES = 6 * 2**20
 _L1_BYTES, _L2_BYTES = 28 * 1024, 400 * 1024
 
 
@@ -55,10 +53,11 @@ class _Problem:
         return self.inputs * self.outputs * per_pair
 
 
-def choose_plan(node: Node, machine: Machine, pooling: int) -> Plan | None:
+def choose_plan(node: Node, machine: Machine, pooling: int, growth: float) -> Plan | None:
     """The fastest striped form, or None if plain rows are faster.
 
     `pooling` is the run of samples that the consumer folds, which should not straddle two lanes.
+    The kernel's spectra may be `growth` times its size.
     """
     op = node.op
     assert isinstance(op, Conv)
@@ -78,7 +77,8 @@ def choose_plan(node: Node, machine: Machine, pooling: int) -> Plan | None:
     costs = {
         plan: _cycles(problem, plan, machine, pooling)
         for plan in plans
-        if not plan.fft or 4 * op.groups * problem.weights(plan) <= _LARGEST_SPECTRA_BYTES
+        if not plan.fft
+        or op.groups * problem.weights(plan) <= growth * node.constants[0].array.size
     }
     best = min(costs, key=costs.__getitem__)
     return best if costs[best] < in_rows else None

@@ -32,6 +32,8 @@ def evaluate(node: onnx.NodeProto, inputs: Mapping[str, Array], opset: int) -> l
         raise ModelError("the operator is not supported")
     if node.op_type in ("ConstantOfShape", "Expand", "Tile"):
         check_size(tuple(inputs[node.input[-1]].tolist()))
+    if node.op_type == "CumSum":  # PyTorch gives the axis a shape that the evaluator refuses
+        inputs = {**inputs, node.input[1]: inputs[node.input[1]].reshape(())}
     # Imported here because it is slow to load, and most files need no folding.
     from onnx.reference import ReferenceEvaluator
 

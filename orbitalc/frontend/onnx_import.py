@@ -12,9 +12,11 @@ from onnx import helper, numpy_helper
 
 from orbitalc.errors import ModelError
 from orbitalc.frontend import filter_bank
+from orbitalc.frontend.batch_axes import find_batch_axes
 from orbitalc.frontend.filter_bank import NotAFilterError, Spectrum
 from orbitalc.frontend.folding import check_size, evaluate
-from orbitalc.graph import Constant, Graph, Node, Port, Role, Shape, Value
+from orbitalc.frontend.inlining import body_of, branch_of, names_read
+from orbitalc.graph import FLOAT32, Array, Constant, Graph, Node, Port, Role, Shape, Value
 from orbitalc.ops import Binary, placeholder
 from orbitalc.ops.base import require
 from orbitalc.ops.layout import rearrange, with_rank
@@ -26,7 +28,7 @@ MAX_NODES = 20_000
 OLDEST_OPSET = 7  # before it, broadcasting had other rules
 _STANDARD = ("", "ai.onnx")
 _RECURRENT = ("LSTM", "GRU", "RNN")
-_TOLERATED = {*READERS, "Shape", "Size", "ConstantOfShape", "Range", "Equal", "Mod"}
+_TOLERATED = {*READERS, "Shape", "Size", "ConstantOfShape", "Range", "Equal", "Mod", "If"}
 
 Known = Value | Spectrum
 
@@ -59,13 +61,15 @@ def trial_input(model: onnx.ModelProto) -> onnx.ValueInfoProto:
 
 def port_of(value: onnx.ValueInfoProto) -> Port:
     tensor = value.type.tensor_type
-    kind = onnx.TensorProto.DataType.Name(tensor.elem_type)
+    kinds = {number: name for name, number in onnx.TensorProto.DataType.items()}
+    kind = kinds.get(tensor.elem_type, "an unknown type")
     require(tensor.elem_type in FLOAT_TYPES, f"{value.name!r} holds {kind}, not floating point")
-    batch = (
-        tensor.shape.dim[0].dim_value or tensor.shape.dim[0].dim_param if tensor.shape.dim else 0
-    )
-    batch = batch if isinstance(batch, str) or batch > 0 else ""
-    return Port(value.name, batch or "batch", helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+    first = tensor.shape.dim[0] if tensor.shape.dim else onnx.TensorShapeProto.Dimension()
+    # Protobuf gives bytes for a string that is not UTF-8.
+    texts = isinstance(value.name, str) and isinstance(first.dim_param, str)
+    require(texts, f"the declaration of {value.name!r} is damaged")
+    batch = first.dim_value if first.dim_value > 0 else first.dim_param or "batch"
+    return Port(value.name, batch, helper.tensor_dtype_to_np_dtype(tensor.elem_type))
 
 
 def standard_opset(model: onnx.ModelProto) -> int:
@@ -78,6 +82,9 @@ def _trial_shape(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> Sha
     shown = " x ".join(str(dim.dim_value or dim.dim_param or "?") for dim in dims) or "unknown"
     declared = f"input {value.name!r} has shape {shown}"
     if given is not None:
+        if len(given) < len(shape):  # axes of size 1 may be left out
+            sizes = iter(given)
+            given = [*(1 if n == 1 else next(sizes, 0) for n in shape), *sizes]
         fits = len(given) == len(shape) and all(
             n < 1 or n == m for n, m in zip(shape, given, strict=True)
         )
@@ -105,35 +112,60 @@ class _Importer:
         self.values: dict[str, Known] = {t.name: _constant(t) for t in model.graph.initializer}
         self.values[self.port.name] = with_rank(self.input, len(self.input.shape) + 1)
         self.faults: list[str] = []
+        self.read: set[str] = set()
+        self.batch = self.port.batch if isinstance(self.port.batch, int) else None
 
     def run(self) -> Graph:
-        for node in self._needed_nodes():
-            try:
-                self._visit(node)
-            except ModelError as error:
-                self._record(node, str(error))
-            except (ValueError, IndexError, TypeError, ZeroDivisionError) as error:
-                self._record(node, f"it is malformed ({error})")
+        self._visit_all(self.model.graph.node, [value.name for value in self.model.graph.output])
         if self.faults:
             count = f"{len(self.faults)} node{'s' * (len(self.faults) > 1)}"
-            if isinstance(self.port.batch, int) and self.port.batch > 1:
+            if self.batch not in (None, 1) and not all(
+                f.endswith("supported") for f in self.faults
+            ):
                 self.faults.append("try exporting it with a batch of 1, or a dynamic one")
             raise ModelError(f"cannot import {count}: " + "; ".join(self.faults))
         declared = self.model.graph.output
+        require(
+            len({value.name for value in declared}) == len(declared), "an output is listed twice"
+        )
         outputs = tuple(self._output(value.name) for value in declared)
         metadata = {entry.key: entry.value for entry in self.model.metadata_props}
         graph = Graph(self.input, outputs, self.port, tuple(map(port_of, declared)), metadata)
         _check_weights(graph)
         return graph
 
-    def _needed_nodes(self) -> list[onnx.NodeProto]:
-        wanted, needed = {value.name for value in self.model.graph.output}, []
-        for node in reversed(self.model.graph.node):
+    def _visit_all(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> None:
+        """Visits the nodes that these outputs need."""
+        wanted, needed = set(outputs), []
+        for node in reversed(nodes):
             if wanted.intersection(node.output):
                 needed.append(node)
-                wanted.update(filter(None, node.input))
-        self.read = wanted
-        return needed[::-1]
+                wanted.update(names_read(node))
+        self.read |= wanted
+        for node in reversed(needed):
+            try:
+                self._visit(node)
+            except ModelError as error:
+                self._record(node, str(error))
+            except (ValueError, IndexError, TypeError, ZeroDivisionError) as error:
+                self._record(node, f"it is malformed ({error})")
+
+    def _inlined(self, node: onnx.NodeProto, inputs: dict[str, Known]) -> bool:
+        """Visits the nodes that this one stands for, if it has no reader of its own."""
+        if node.op_type == "If":
+            condition = inputs[node.input[0]]
+            if not isinstance(condition, Constant):
+                raise ModelError("a branch that depends on the trial is not supported")
+            self._visit_all(branch_of(node, condition.array.item()), node.output)
+            return True
+        if node.op_type in _TOLERATED or not any(isinstance(x, Node) for x in inputs.values()):
+            return False
+        body = body_of(node, self.opset, [_type_of(inputs.get(name)) for name in node.input])
+        faults = len(self.faults)
+        self._visit_all(body or [], [name for name in node.output if name in self.read])
+        failed, self.faults = len(self.faults) > faults, self.faults[:faults]
+        require(body and not failed, "the operator is not supported")
+        return True
 
     def _visit(self, node: onnx.NodeProto) -> None:
         require(node.domain in _STANDARD, f"operators of domain {node.domain!r} are not supported")
@@ -145,7 +177,10 @@ class _Importer:
             require(node.op_type in _TOLERATED, "the operator is not supported")
             self._stand_in(node)
             return
-        results = self._results(node, {name: self.values[name] for name in names})
+        inputs = {name: self.values[name] for name in names}
+        if self._inlined(node, inputs):
+            return
+        results = self._results(node, inputs)
         for result in results:
             check_size(result.shape)
         self.values.update(zip(node.output, results, strict=False))
@@ -165,8 +200,8 @@ class _Importer:
             arrays = evaluate(node, {name: x.array for name, x in constants.items()}, self.opset)
             # A computed weight is named after the largest tensor that went into it.
             main = max(constants.values(), key=lambda x: x.array.size, default=None)
-            role = main.role if main else "weight"
-            return [Constant(a, main.name if main else node.output[0], role) for a in arrays]
+            role = "weight" if not main else main.role if main.dtype.kind == "f" else "fixed"
+            return [_known(a, main.name if main else node.output[0], role) for a in arrays]
         transforms = node.op_type == "DFT" and node.output[0] not in self.plain_transforms
         if transforms and isinstance(inputs[node.input[0]], Node):
             inputs[node.input[0]] = filter_bank.begin(
@@ -188,8 +223,14 @@ class _Importer:
             _attributes(node),
             self.opset,
             len(node.output),
-            self.port.batch if isinstance(self.port.batch, int) else 1,
+            self.batch,
+            lambda: self._batch_axes.get(node.output[0]),
         )
+
+    @cached_property
+    def _batch_axes(self) -> dict[str, int]:
+        names = [node.output[0] for node in self.model.graph.node if node.op_type == "Reshape"]
+        return find_batch_axes(self.model, self.port, self.input.shape, names)
 
     def _record(self, node: onnx.NodeProto, problem: str) -> None:
         self.faults.append(f"{node.op_type} {_name(node)!r}: {problem}")
@@ -242,9 +283,21 @@ def _constant(tensor: onnx.TensorProto) -> Constant:
     role: Role = "fixed" if tensor.doc_string == FIXED_MARK else "weight"
     check_size(tuple(tensor.dims))
     try:
-        return Constant(numpy_helper.to_array(tensor), tensor.name, role)
+        return _known(numpy_helper.to_array(tensor), tensor.name, role)
     except (ValueError, TypeError, KeyError) as error:
         raise ModelError(f"weight {tensor.name!r} is damaged: {error}") from None
+
+
+def _known(array: Array, name: str, role: Role) -> Constant:
+    is_mask = array.dtype.kind == "f" and np.isinf(array).any()
+    return Constant(array, name, "fixed" if is_mask else role)
+
+
+def _type_of(value: Known | None) -> onnx.TypeProto:
+    if value is None:
+        return onnx.TypeProto()
+    dtype = value.dtype if isinstance(value, Constant) else FLOAT32
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), value.shape)
 
 
 def _name(node: onnx.NodeProto) -> str:

@@ -76,7 +76,7 @@ def one_trial_of(value: Value, node: OnnxNode) -> Value:
     if (
         isinstance(value, Constant)
         and len(value.shape) in ranks
-        and value.shape[0] == node.exported_batch > 1
+        and value.shape[0] == (node.exported_batch or 1) > 1
         and (value.array == value.array[:1]).all()
     ):
         return value.holding(value.array[:1])

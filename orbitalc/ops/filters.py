@@ -35,7 +35,6 @@ class FilterTrace:
     def __init__(self) -> None:
         self.labels: dict[Node, Labels] = {}
         self.constant_labels: dict[tuple[Node, int], Labels] = {}
-        self.layers: dict[Node, Array] = {}
         self.mixings: list[Mixing] = []
         self._parent = [0]
         self._pairs: dict[int, tuple[int, int]] = {}
@@ -54,8 +53,7 @@ class FilterTrace:
             return np.zeros(count * repeats, int)
         first = len(self._parent)
         self._parent += range(first, first + count)
-        self.layers[layer] = np.tile(np.arange(first, first + count), repeats)
-        return self.layers[layer]
+        return np.tile(np.arange(first, first + count), repeats)
 
     def pair(self, node: Node, first: Array, second: Array) -> Array:
         """Labels for positions that go when either of two filters does, as after a flatten."""

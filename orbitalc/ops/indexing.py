@@ -244,7 +244,7 @@ def _read_split(node: OnnxNode) -> list[Node]:
     axis = node.axis(node.get("axis", 0))
     size = node.x.shape[axis]
     sizes = node.setting("split", 1) or [-(-size // node.output_count)] * node.output_count
-    if sum(sizes) == size * node.exported_batch:
+    if node.exported_batch and sum(sizes) == size * node.exported_batch:
         sizes = [part // node.exported_batch for part in sizes]
     bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
     return [take(node.x, axis, range(size)[start:stop], node.name) for start, stop in bounds]

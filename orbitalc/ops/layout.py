@@ -219,19 +219,22 @@ def _read_reshape(node: OnnxNode) -> Node:
     x, shape = node.x, list(node.setting("shape", 1))
     if not node.get("allowzero", 0):
         shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
-    shape = _for_one_trial(shape, node.exported_batch, x.size)
+    shape = _for_one_trial(shape, node)
     if -1 in shape:
         shape[shape.index(-1)] = x.size // max(-math.prod(shape), 1)
     return reshape(x, shape)
 
 
-def _for_one_trial(shape: list[int], batch: int, size: int) -> list[int]:
+def _for_one_trial(shape: list[int], node: OnnxNode) -> list[int]:
     """Takes a fixed batch size out of a target shape that has it built in."""
-    if batch == 1 or math.prod(shape) == size or (-1 in shape and shape[0] != batch):
+    batch = node.exported_batch or 1
+    if batch == 1 or math.prod(shape) == node.x.size:
         return shape
-    holders = [axis for axis, n in enumerate(shape) if n == batch]
-    holders += [axis for axis, n in enumerate(shape) if n > 0 and n % batch == 0]
-    return [n // batch if axis in holders[:1] else n for axis, n in enumerate(shape)]
+    plain = node.x.shape[:1] == (1,) and shape[0] in (batch, -1)
+    axis = 0 if plain else node.batch_axis()
+    require(axis is not None, "it mixes the trials of a batch")
+    # A size that was copied from a tensor's shape is already that of one trial.
+    return [n // batch if at == axis and n % batch == 0 else n for at, n in enumerate(shape)]
 
 
 @reads("Flatten")
@@ -244,7 +247,7 @@ def _read_flatten(node: OnnxNode) -> Node:
 def _read_squeeze(node: OnnxNode) -> Node:
     shape = node.x.shape
     # A batch of several trials would keep its first axis.
-    units = [axis for axis, size in enumerate(shape) if size == 1][node.exported_batch > 1 :]
+    units = [axis for axis, size in enumerate(shape) if size == 1][node.exported_batch != 1 :]
     dropped = {node.axis(axis) for axis in node.setting("axes", 1, units)}
     return rearrange(node.x, [axis for axis in range(len(shape)) if axis not in dropped])
 

@@ -155,7 +155,8 @@ def matmul(left: Value, right: Value, name: str = "") -> Node:
 
 @reads("MatMul")
 def _read_matmul(node: OnnxNode) -> Node:
-    return matmul(node.value(0), node.value(1), node.name)
+    left, right = (one_trial_of(x, node) if len(x.shape) > 2 else x for x in node.values)
+    return matmul(left, right, node.name)
 
 
 @reads("Gemm")

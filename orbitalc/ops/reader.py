@@ -26,7 +26,9 @@ class OnnxNode:
     attributes: Mapping[str, Any]
     opset: int
     output_count: int
-    exported_batch: int = 1
+    exported_batch: int | None  # None if the file's batch size is dynamic
+    # Which axis of the first output holds a fixed batch. Finding out runs the model.
+    batch_axis: Callable[[], int | None]
 
     def get(self, attribute: str, default: Any = None) -> Any:
         return self.attributes.get(attribute, default)

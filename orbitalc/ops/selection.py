@@ -1,17 +1,47 @@
-"""ONNX operators that pick or overwrite elements at fixed places, read as slices and gathers."""
+"""Picking or overwriting elements at fixed places."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 
-from orbitalc.graph import Array, Constant, Node, Value
-from orbitalc.ops.arithmetic import binary
-from orbitalc.ops.base import require
+from orbitalc.graph import Array, Constant, Node, Shape, Value
+from orbitalc.loops.lowering import Lowering, Tensor
+from orbitalc.loops.nest import call
+from orbitalc.ops.base import Op, broadcast_shape, require
+from orbitalc.ops.filters import FilterTrace, Labels
 from orbitalc.ops.indexing import Concat, take
-from orbitalc.ops.layout import reshape
+from orbitalc.ops.layout import reshape, with_rank
 from orbitalc.ops.reader import OnnxNode, reads
+from orbitalc.ops.writer import OnnxWriter
+
+
+@dataclass(frozen=True)
+class Select(Op):
+    """Inputs: a constant mask, the values where it is negative, and the values elsewhere."""
+
+    pointwise: ClassVar[bool] = True
+    aligned: ClassVar[bool] = True
+
+    def infer(self, *shapes: Shape) -> Shape:
+        return broadcast_shape(*shapes)
+
+    def write(self, node: Node, out: OnnxWriter) -> str:
+        mask = node.constants[0]
+        return out.add("Where", Constant(mask.array < 0, mask.name), *node.inputs[1:])
+
+    def torch(self, node: Node, *inputs: Any, training: bool = False) -> Any:
+        return inputs[1].where(inputs[0] < 0, inputs[2])
+
+    def lower(self, node: Node, loops: Lowering) -> Tensor:
+        return loops.pointwise(node, partial(call, "if_negative"))
+
+    def trace(self, node: Node, filters: FilterTrace) -> Labels:
+        return filters.align(node)
 
 
 def _reshaped(value: Value, shape: tuple[int, ...]) -> Value:
@@ -68,16 +98,9 @@ def _read_scatter_elements(node: OnnxNode) -> Node:
 
 @reads("Where")
 def _read_where(node: OnnxNode) -> Node:
-    condition = np.asarray(node.setting("condition", 0))
-
-    def part(value: Value, chosen: Array) -> Value:
-        if isinstance(value, Constant):
-            return value.holding(np.where(chosen, value.array, 0))
-        return binary(
-            "Mul", value, Constant(chosen.astype(np.float32), f"{node.name}.mask", "fixed")
-        )
-
-    values = [node.value(position) for position in (1, 2)]
-    # A fill value is not a parameter, however far it is broadcast.
-    values = [Constant(x.array, x.name, "fixed") if isinstance(x, Constant) else x for x in values]
-    return binary("Add", part(values[0], condition), part(values[1], ~condition), node.name)
+    signs = np.where(node.setting("condition", 0), -1, 1).astype(np.float32)
+    operands = [Constant(signs, f"{node.name}.mask"), node.value(1), node.value(2)]
+    # Neither a mask nor a fill value is a parameter.
+    operands = [replace(x, role="fixed") if isinstance(x, Constant) else x for x in operands]
+    rank = max(len(x.shape) for x in operands)
+    return Select()(*(with_rank(x, rank) for x in operands), name=node.name)

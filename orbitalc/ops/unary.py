@@ -100,6 +100,11 @@ def _primitive(name: str) -> _Function:
 _FUNCTIONS = {
     **{name: _primitive(name.lower()) for name in ("Abs", "Erf", "Exp", "Log", "Neg", "Sqrt")},
     "Tanh": _primitive("tanh"),
+    "Celu": _Function(
+        lambda x, alpha: _elu(x * (1 / alpha), 1) * alpha,
+        lambda f, x, alpha: f.celu(x, alpha),
+        {"alpha": 1.0},
+    ),
     "Clip": _Function(_clip, lambda f, x, low, high: x.clamp(low, high), onnx=_write_clip),
     "Elu": _Function(_elu, lambda f, x, alpha: f.elu(x, alpha), {"alpha": 1.0}),
     "Gelu": _Function(

@@ -47,14 +47,18 @@ def system_toolchain() -> Toolchain:
 
 @cache
 def _toolchain(compiler: str, path: str | None) -> Toolchain:
-    program, *own_flags = shlex.split(compiler)
+    try:
+        program, *rest = shlex.split(compiler)
+    except ValueError:
+        raise MissingToolError(f"CC is {compiler!r}, which is not a command") from None
     if not shutil.which(program, path=path):
         raise MissingToolError(
             f"the cpu target needs a C compiler, and {program!r} was not found; install GCC or "
             "Clang (Debian: apt install gcc; macOS: xcode-select --install), or set CC"
         )
     native = "-mcpu=native" if platform.machine() in ("aarch64", "arm64") else "-march=native"
-    command = (program, native, *own_flags)
+    chosen = any(flag.startswith(("-march=", "-mcpu=")) for flag in rest)
+    command = (program, *rest) if chosen else (program, *rest, native)
     return Toolchain(command, _run([*command, "-dM", "-E", "-x", "c", os.devnull]))
 
 
