@@ -130,7 +130,7 @@ def commands() -> None:
     help="auto, none or clean: whether to fine-tune the pruned model on labelled data.",
 )
 @_learning
-@click.option("--cpu", metavar="NAME", help="native, avx512, avx2, neon or cortex-m (target cpu).")
+@click.option("--cpu", metavar="NAME", help="native, avx512, avx2, sse, neon or cortex-m.")
 @_input_shape
 @click.option("-o", "--output", metavar="DIR", help="Default: build/MODEL-TARGET.")
 @_json
@@ -213,8 +213,8 @@ def main() -> None:
         _fail("interrupted", 130)
     except orbitalc.OrbitalcError as error:
         _fail(str(error), error.exit_code)
-    except OSError as error:
-        _fail(str(error), 2)
+    except (OSError, MemoryError) as error:
+        _fail(str(error) or "out of memory", 2)
 
 
 def _fail(message: str, code: int) -> None:

@@ -177,6 +177,23 @@ def test_a_users_file_of_the_same_name_is_not_replaced(name, model, tmp_path):
     assert contents(tmp_path) == before
 
 
+def test_an_edited_file_is_neither_replaced_nor_removed(model):
+    edited = orbitalc.compile(model, target="cpu", output="out").path / "model.c"
+    edited.write_text("/* mine now */")
+    with pytest.raises(orbitalc.InputError, match=r"model\.c"):
+        orbitalc.compile(model, target="cpu", output="out")
+    orbitalc.compile(model, target="onnx", output="out")
+    assert edited.read_text() == "/* mine now */"
+
+
+@pytest.mark.parametrize("change", [{"details": None}, {"format_version": 2}, {"files": []}])
+def test_a_damaged_or_newer_report_is_refused(change, model):
+    artifact = orbitalc.compile(model, target="onnx", output="out")
+    (artifact.path / "report.json").write_text(json.dumps(artifact.report | change))
+    with pytest.raises(orbitalc.InputError, match=r"damaged|upgrade"):
+        orbitalc.load("out")
+
+
 def test_a_model_is_not_replaced_by_its_own_output(model):
     orbitalc.compile(model, target="onnx", output="out")
     with pytest.raises(orbitalc.InputError, match="its own output"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import hashlib
 import json
 import os
@@ -22,6 +23,10 @@ SOURCE_FILE = "source.onnx"
 PRUNED_FILE = "pruned.onnx"
 
 Report = dict[str, Any]
+_NEEDED: dict[str, Any] = {
+    **dict.fromkeys(("files", "details", "verification"), dict),
+    **{"target": str, "input_shape": list, "pruning": dict | None},
+}
 
 
 @dataclass(frozen=True)
@@ -42,13 +47,17 @@ class Artifact:
         path = Path(folder)
         try:
             report = json.loads((path / REPORT_FILE).read_bytes())
-            version, _ = int(report["format_version"]), (report["target"], dict(report["files"]))
+            version = int(report["format_version"])
         except OSError:
             raise InputError(f"{path} is not an artifact: it has no {REPORT_FILE}") from None
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{path / REPORT_FILE} is damaged, or is not orbitalc's") from None
         if version > FORMAT_VERSION:
             raise InputError(f"{path} has format version {version}; upgrade orbitalc to open it")
+        if wrong := [
+            key for key, kind in _NEEDED.items() if not isinstance(report.get(key, ...), kind)
+        ]:
+            raise InputError(f"{path / REPORT_FILE} is damaged: it has no valid {wrong[0]!r}")
         return cls(path, report)
 
     @property
@@ -105,22 +114,27 @@ def _replace_files(folder: Path, destination: Path) -> None:
     """Moves the files in one by one, so that those the user keeps there are never touched."""
     owned, present = _owned(destination), set(os.listdir(destination))
     fresh = set(os.listdir(folder))
-    if foreign := sorted(fresh & present - owned):
+    contested = fresh & present - owned
+    if foreign := sorted(
+        n for n in contested if not filecmp.cmp(folder / n, destination / n, False)
+    ):
         raise InputError(
-            f"{destination} holds {', '.join(foreign)}, which orbitalc did not write and will not "
-            "replace; choose another folder"
+            f"{destination} holds {', '.join(foreign)}, which orbitalc did not write or which "
+            "changed since; move or delete that, or choose another folder"
         )
     for name in sorted(fresh, key=lambda name: name == REPORT_FILE):
         (folder / name).replace(destination / name)
-    for name in owned & present - fresh:
+    for name in owned - fresh:
         (destination / name).unlink()
 
 
 def _owned(folder: Path) -> set[str]:
+    """The files that an earlier compile wrote, and that nobody has edited."""
     try:
-        return {REPORT_FILE, *Artifact.open(folder).report["files"]}
+        earlier = Artifact.open(folder)
     except InputError:
         return set()
+    return {REPORT_FILE, *earlier.report["files"]}.difference(earlier.changed_files())
 
 
 def _sha(path: Path) -> str:

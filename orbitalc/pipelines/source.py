@@ -13,6 +13,7 @@ import onnx
 from orbitalc.analysis.signals import probe_trials
 from orbitalc.equivalence import compare, file_model, graph_model, tolerance_of
 from orbitalc.errors import InputError, ModelError
+from orbitalc.export import with_free_batch
 from orbitalc.frontend.onnx_file import read_onnx
 from orbitalc.frontend.onnx_import import from_onnx
 from orbitalc.graph import Array, Graph
@@ -31,15 +32,17 @@ def open_source(model: Any, example_input: Any, input_shape: Sequence[int] | Non
     """`model` is the path of an ONNX or `.pt2` file, or a `torch.nn.Module`."""
     if isinstance(model, str | os.PathLike):
         path = Path(model)
-        name, proto = path.stem, _read_file(path)
+        proto = _read_file(path)
         if example_input is not None and not hasattr(example_input, "shape"):
             raise InputError(f"example_input must be an array, not {example_input!r}")
         input_shape = input_shape if example_input is None else tuple(example_input.shape[1:])
-    else:
-        from orbitalc.frontend.torch_export import export_module
+        return Source(path.stem, path, proto, canonicalize(from_onnx(proto, input_shape)))
+    from orbitalc.frontend.torch_export import export_module
 
-        path, name, proto = None, type(model).__name__, export_module(model, example_input)
-    return Source(name, path, proto, canonicalize(from_onnx(proto, input_shape)))
+    proto = export_module(model, example_input)
+    # A module takes any batch, whatever size it was exported with.
+    graph = with_free_batch(canonicalize(from_onnx(proto)))
+    return Source(type(model).__name__, None, proto, graph)
 
 
 def _read_file(path: Path) -> onnx.ModelProto:

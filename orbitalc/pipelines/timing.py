@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from orbitalc.analysis.signals import probe_trials
-from orbitalc.equivalence import open_session
 from orbitalc.errors import InputError, MissingToolError
+from orbitalc.frontend.onnx_runner import open_session
 from orbitalc.graph import Array
 from orbitalc.pipelines.artifact import SOURCE_FILE, Artifact, Report
 from orbitalc.pipelines.source import Source, open_source
@@ -24,8 +24,7 @@ def time_calls(calls: Mapping[str, Callable[[], object]], seconds: float) -> dic
     for _ in range(_ROUNDS):
         for name, call in calls.items():
             call()  # brings its code and data back into the cache
-            now = time.perf_counter()
-            stop = now + seconds / _ROUNDS / len(calls)
+            now, stop = -np.inf, time.perf_counter() + seconds / _ROUNDS / len(calls)
             while now < stop:
                 start = time.perf_counter()
                 call()
