@@ -7,7 +7,6 @@ Biases stay out of the algebra: together they are the run's response to a zero i
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -25,7 +25,9 @@ PRUNED_FILE = "pruned.onnx"
 Report = dict[str, Any]
 _NEEDED: dict[str, Any] = {
     **dict.fromkeys(("files", "details", "verification"), dict),
-    **{"target": str, "input_shape": list, "pruning": dict | None},
+    "target": str,
+    "input_shape": list,
+    "pruning": dict | None,
 }
 
 
