@@ -149,6 +149,8 @@ class _Renderer:
             for axis in outer:
                 nest.enter_context(self.loop(axis, axis.extent))
             if whole := inner.extent // span:
+                if whole >= 8 and span == stride:
+                    self.line("#pragma GCC unroll 2")
                 with self.loop(inner, whole):
                     steps(range(0, span, stride))
             steps(range(whole * span, inner.extent, stride))

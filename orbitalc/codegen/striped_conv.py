@@ -23,6 +23,7 @@ from orbitalc.ops import Conv
 
 _FFT_SIZES = (8, 12, 16, 24, 32, 48, 64, 96, 128)
 _FRUGAL_FFT_SIZES = (8, 16, 32)
+_SHORTEST_SEGMENT, _MOST_SEGMENTS = 48, 32
 _L1_BYTES, _L2_BYTES = 28 * 1024, 400 * 1024
 
 
@@ -32,6 +33,7 @@ class Plan:
     fft: Transform | None = None
     hop: int = 1  # output samples from each block
     partitions: int = 1
+    segments: int = 1  # a long signal is taken in pieces that fit in the cache
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,6 @@ class _Problem:
     taps: int
     dilation: int
     length: int
-    repeats: int  # rows that use the same weights
 
     def blocks(self, plan: Plan) -> int:
         return -(-plan.stripe // (plan.hop * self.dilation))
@@ -63,23 +64,23 @@ def choose_plan(node: Node, machine: Machine, pooling: int, growth: float) -> Pl
     assert isinstance(op, Conv)
     if op.time.stride > 1 or op.time.taps == 1 or node.shape[2] < machine.lanes:
         return None
-    problem, lanes = _problem(node), machine.lanes
-    vectors = -(-problem.length // lanes)
-    stripe = vectors + -vectors % pooling if 2 * pooling <= vectors else vectors
-    # In rows, every tap is an unaligned load, which several filters can share.
-    products = problem.inputs * problem.outputs * problem.taps * vectors
-    in_rows = products * max(0.52, 0.9 / problem.outputs) + 2 * vectors * problem.outputs * (
-        pooling > 1
-    )
-    plans = _plans(problem, stripe, _FRUGAL_FFT_SIZES if machine.frugal else _FFT_SIZES)
+    problem = _problem(node)
     if machine.frugal and problem.inputs * problem.outputs > 1:
         return None  # spectra of dense kernels take several times the flash and the RAM
-    costs = {
-        plan: _cycles(problem, plan, machine, pooling)
-        for plan in plans
-        if not plan.fft
-        or op.groups * problem.weights(plan) <= growth * node.constants[0].array.size
-    }
+    vectors = -(-problem.length // machine.lanes)
+    # In rows, every tap is an unaligned load, which several filters can share.
+    per_output = problem.inputs * problem.taps * max(0.52, 0.9 / problem.outputs) + 2 * (
+        pooling > 1
+    )
+    in_rows = per_output * problem.outputs * vectors
+    costs = {}
+    for segments in range(1, max(vectors // _SHORTEST_SEGMENT, 1) + 1)[:_MOST_SEGMENTS]:
+        stripe = -(-vectors // segments)
+        stripe += -stripe % pooling if 2 * pooling <= stripe else 0
+        for plan in _plans(problem, stripe, _FRUGAL_FFT_SIZES if machine.frugal else _FFT_SIZES):
+            if problem.weights(plan) <= growth * problem.weights(Plan(stripe)):
+                cycles = segments * _cycles(problem, plan, machine, pooling)
+                costs[replace(plan, segments=segments)] = cycles
     best = min(costs, key=costs.__getitem__)
     return best if costs[best] < in_rows else None
 
@@ -87,8 +88,7 @@ def choose_plan(node: Node, machine: Machine, pooling: int, growth: float) -> Pl
 def _problem(node: Node) -> _Problem:
     op, (filters, depth, row_taps, taps) = node.op, node.inputs[1].shape
     assert isinstance(op, Conv)
-    rows, length = node.shape[1:]
-    return _Problem(depth * row_taps, filters // op.groups, taps, op.time.dilation, length, rows)
+    return _Problem(depth * row_taps, filters // op.groups, taps, op.time.dilation, node.shape[2])
 
 
 def _plans(problem: _Problem, stripe: int, sizes: tuple[int, ...]) -> Iterator[Plan]:
@@ -134,15 +134,19 @@ def lower_striped(node: Node, plan: Plan, loops: Lowering) -> Formula:
     if plan.fft:
         last_block = problem.blocks(plan) + plan.partitions - 2
         needed = (last_block * plan.hop + plan.fft.size) * problem.dilation
-    behind = (lanes - 1) * plan.stripe + needed - op.time.ahead - node.source.shape[2]
+    behind = (
+        (plan.segments * lanes - 1) * plan.stripe + needed - op.time.ahead - node.source.shape[2]
+    )
     margins = [(0, 0), op.rows.pads, (op.time.ahead, max(behind, 0))]
     x = loops.padded(loops.tensor(node.source), margins, inner=2)
 
     group, row, lane = loop(op.groups), loop(node.shape[1]), loop(lanes)
+    segment = loop(plan.segments)
+    start = (segment * lanes + lane) * plan.stripe
     depth = problem.inputs // op.rows.taps
     channel, row_tap, sample = loop(depth), loop(op.rows.taps), loop(needed)
     stripes = _scratch(problem.inputs, needed, lanes)
-    position = op.rows.position(row, row_tap), lane * plan.stripe + sample
+    position = op.rows.position(row, row_tap), start + sample
     target = stripes.at(channel * op.rows.taps + row_tap, sample, lane)
     to_stripes = Kernel((Store(target, x.at(group * depth + channel, *position)),))
 
@@ -153,9 +157,9 @@ def lower_striped(node: Node, plan: Plan, loops: Lowering) -> Formula:
     more, result = convolve(problem, plan, stripes, weight, bias, group)
 
     made, sample = loop(problem.outputs), loop(plan.stripe)
-    index = group * problem.outputs + made, row, lane * plan.stripe + sample
+    index = group * problem.outputs + made, row, start + sample
     value = result.at(made, sample, lane)
-    return Formula(node.shape, index, value, 2, (to_stripes, *more), axes_of(group, row))
+    return Formula(node.shape, index, value, 2, (to_stripes, *more), axes_of(group, row, segment))
 
 
 def _scratch(*shape: int) -> View:

@@ -19,6 +19,9 @@ from orbitalc.loops.tensors import Formula, View, replaced
 Tensor = View | Formula
 Margins = Sequence[tuple[int, int]]
 
+# Floats in a cache line, and the shape of a first-level cache with a little room to spare.
+_LINE, _CACHE_SETS, _WAYS = 16, 64, 6
+
 
 class Lowering:
     def __init__(self, lanes: int) -> None:
@@ -95,6 +98,16 @@ class Lowering:
             if math.prod(border.shape):
                 self.store(replace(border.formula(), expr=Number(fill)), border)
         return whole
+
+    def spread(self, view: View) -> View:
+        """The view, copied if a column of it would overflow a cache set.
+
+        That happens to an input whose length is close to a power of two.
+        """
+        column = replaced(view.shape, view.inner, 1)
+        starts = np.tensordot(view.strides, np.indices(column), 1).ravel()
+        crowded = np.bincount(starts // _LINE % _CACHE_SETS).max() > max(_WAYS, len(starts) // 16)
+        return self.padded(view.formula()) if crowded and self.lanes > 1 else view
 
     def pointwise(self, node: Node, function: Callable[..., Expr]) -> Formula:
         """Applies `function` to the broadcast inputs, inside the loops of one of them."""

@@ -146,8 +146,14 @@ class Fold(Expr):
 # argument, and `if_negative(x, a, b)` is `x < 0 ? a : b`.
 PRIMITIVES = {
     **dict.fromkeys(("add", "sub", "mul", "neg", "abs", "max", "min"), 1),
-    "if_negative": 2, "div": 6, "sqrt": 8, "exp": 13, "expm1": 12, "log": 22,
-    "tanh": 20, "erf": 20,
+    "if_negative": 2,
+    "div": 6,
+    "sqrt": 8,
+    "exp": 13,
+    "expm1": 12,
+    "log": 22,
+    "tanh": 20,
+    "erf": 20,
 }
 # Adding -0.0 changes nothing at all, so a compiler may drop it.
 NEUTRAL = {"add": -0.0, "max": float("-inf"), "min": float("inf")}

@@ -57,6 +57,8 @@ class Conv(WindowOp):
         made, depth = weight.shape[0] // self.groups, weight.shape[1]
         margins = [(0, 0), self.rows.pads, self.time.pads]
         x = loops.padded(loops.tensor(node.source), margins, inner=2)
+        if x.buffer.kind == "input" and made > 1 and depth * self.rows.taps > 1:
+            x = loops.spread(x)
         group, row, sample = loop(self.groups), loop(node.shape[1]), loop(node.shape[2])
         output = group * made + loop(made)
         source, row_tap, tap = loop(depth), loop(self.rows.taps), loop(self.time.taps)
