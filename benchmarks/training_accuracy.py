@@ -60,8 +60,9 @@ class Run:
         return self.training.trials, self.training.labels, self.validates
 
     def train(self, architecture: str) -> Graph:
-        settings = self.n_classes, self.sfreq, self.recipe, self.seed
-        return train_decoder(architecture, *self.arrays, *settings).graph
+        return train_decoder(
+            architecture, *self.arrays, self.n_classes, self.sfreq, self.recipe, self.seed
+        ).graph
 
 
 def pruning_stages(architecture: str, run: Run) -> dict[str, float]:

@@ -67,8 +67,10 @@ def find_rhythms(examples: Examples, taps: int, count: int, random: np.random.Ge
     members = _class_members(examples.labels)
     scores, mixings = zip(*(_contrast(spectra, gain, members) for gain in gains), strict=True)
 
-    unit_gains = gains / np.linalg.norm(gains, axis=1, keepdims=True)
-    remaining, chosen = np.array(scores) + 1e-12, []
+    # Chance contrasts shrink with the root of the bandwidth, and so do these lengths.
+    lengths = np.linalg.norm(gains, axis=1)
+    unit_gains = gains / lengths[:, None]
+    remaining, chosen = np.array(scores) / lengths + 1e-12, []
     for _ in range(count):
         chosen.append(int(remaining.argmax()))
         remaining *= np.maximum(1 - unit_gains @ unit_gains[chosen[-1]], 1e-3)
