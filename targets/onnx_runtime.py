@@ -13,6 +13,7 @@ from orbitalc.frontend.onnx_import import port_of, trial_input
 from orbitalc.frontend.onnx_runner import open_session
 from orbitalc.graph import Array, Graph
 from orbitalc.passes.block_depthwise import block_depthwise
+from orbitalc.passes.expand_elu import expand_elu
 from orbitalc.targets.base import MODEL_FILE, Job, Runner, Target
 
 
@@ -39,7 +40,7 @@ class OnnxTarget(Target):
     summary = "one optimized ONNX file for any runtime"
 
     def prepare(self, graph: Graph, job: Job) -> Graph:
-        return block_depthwise(graph)
+        return expand_elu(block_depthwise(graph))
 
     def open(self, folder: Path, details: Mapping[str, Any], threads: int) -> Runner:
         return OnnxRunner(read_onnx(folder / MODEL_FILE), threads)
