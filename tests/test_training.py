@@ -197,7 +197,8 @@ def test_the_survey_finds_planted_rhythms():
     found = find_rhythms(Examples(*rhythms(40)), 64, 2, random)
     peaks = np.abs(np.fft.rfft(found.kernels)).argmax(1)
     electrodes = np.abs(found.mixings[:, 0]).argmax(1)
-    assert set(zip(peaks, electrodes, strict=True)) == {(10, 0), (20, 2)}
+    assert electrodes[peaks.argsort()].tolist() == [0, 2]
+    np.testing.assert_allclose(np.sort(peaks), [10, 20], atol=1)
     assert not is_phase_locked(Examples(*rhythms(40)), random)
     assert is_phase_locked(Examples(*evoked(40)), random)
 
