@@ -27,6 +27,17 @@ SAME_STUDY = {
     "sessions s2 and s10": {"session": np.where(TEST, "s10", "s2")},
     "sessions train and test": {"session": np.where(TEST, "test", "train")},
     "sessions T and E": {"session": np.where(TEST, "E", "T")},
+    "sessions A01T and A01E": {"session": np.where(TEST, "A01E", "A01T")},
+    "sessions train1 and test1": {"session": np.where(TEST, "test1", "train1")},
+    "sessions by date": {"session": np.where(TEST, "01.03.2024", "28.02.2024")},
+    "X beside X_test": {
+        "session": None,
+        "X": X[~TEST],
+        "y": Y[~TEST],
+        "X_test": X[TEST],
+        "y_test": Y[TEST],
+    },
+    "labels beside y": {"labels": ["left", "right", "feet"]},
     "sessions of MOABB": {"session": np.where(TEST, "1test", "0train")},
     "other spellings": {"X": None, "x": X, "sfreq": None, "fs": [[128]], "unit": "µV"},
     "a pickle under another key": {"info": np.array({"subject": 1})},
@@ -133,3 +144,14 @@ def test_each_file_of_a_list_is_a_session(tmp_path):
     np.testing.assert_array_equal(trials.label_indices(CLASSES), Y)
     with pytest.raises(InputError, match="differ in sampling rate"):
         load_trials([tmp_path / "a.npz", saved(tmp_path / "b.npz", changed(second, sfreq=160))])
+
+
+def test_classes_cannot_rename_named_classes():
+    with pytest.raises(InputError, match="unknown class"):
+        load_trials(STUDY, Reading.parse({"classes": "Feet,Right,Left"}))
+
+
+def test_sessions_must_start_alike(tmp_path):
+    files = [saved(tmp_path / f"{tmin}.npz", changed(STUDY, tmin=tmin)) for tmin in (0, -1)]
+    with pytest.raises(InputError, match="window's start"):
+        load_trials(files)

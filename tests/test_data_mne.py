@@ -87,7 +87,7 @@ def test_mne_says_what_is_filtered_and_what_is_bad():
     trials = read(raw, **CUT)
     assert (trials.band, trials.electrodes) == ((4, 38), ("C3",))
     assert trials.label_indices(["left", "right"]).tolist() == [0, 1, 0]
-    assert "Left out 1 of 4 trials" in trials.notes[0]
+    assert "Left out 1 of 4 trials" in trials.notes[-1]
 
 
 def test_microvolts_that_mne_calls_volts_have_no_unit():
@@ -116,3 +116,20 @@ def test_a_file_that_is_no_recording_is_named(name, tmp_path):
     (tmp_path / name).write_bytes(b"not a recording" * 50)
     with pytest.raises(InputError, match=name):
         read(tmp_path / name, **CUT)
+
+
+def test_a_trigger_that_is_typed_as_eeg_is_no_electrode():
+    raw = recording(stimulus=True).set_channel_types({"STI 014": "eeg"}, on_unit_change="ignore")
+    trials = read(raw, **CUT)
+    assert_cut_at_the_events(trials)
+    assert "STI 014" in trials.notes[0]
+
+
+def test_two_copies_of_an_event_a_sample_apart_are_one():
+    raw = recording(stimulus=True)
+    raw.set_annotations(mne.Annotations((ONSETS + 1) / 100, 0, CODES.astype(str)))
+    assert_cut_at_the_events(read(raw, **CUT))
+
+
+def test_samples_that_mne_converted_stay_in_volts():
+    assert read(recording(), unit="uV", **CUT).unit == "V"

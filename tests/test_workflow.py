@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from scipy.signal import butter, sosfiltfilt
 from scipy.special import softmax
 
 import orbitalc
@@ -286,3 +287,33 @@ def test_commands_import_only_what_they_use(model, data, tmp_path):
     compiling = ["compile", model.path, "--target", "cpu", "--prune", 0.5, "-o", tmp_path]
     assert not imported_by(*compiling) & {"scipy", "mne", "moabb", "torch"}
     assert not imported_by(*compiling, "--data", data, "--recover", "none") & {"mne", "torch"}
+
+
+def test_training_trials_are_recognised_after_filtering_to_the_models_band(model):
+    sections = butter(4, (4, 38), "bandpass", fs=STUDY["sfreq"], output="sos")
+    again = changed(STUDY, X=sosfiltfilt(sections, X[~TEST]), y=Y[~TEST], session=None)
+    assert f"{len(X[~TEST])} of them trained" in " ".join(orbitalc.predict(model, again).notes)
+
+
+def test_a_dead_electrode_is_named(model):
+    notes = orbitalc.predict(model, changed(STUDY, X=X * np.array([[1], [0], [1]]))).notes
+    assert "Electrode Cz is dead" in " ".join(notes)
+
+
+def test_a_holdout_of_sorted_trials_has_every_class(tmp_path):
+    order = np.argsort(Y, kind="stable")
+    data = changed(STUDY, X=X[order], y=Y[order], session=None)
+    test = train(tmp_path, data, holdout=0.25, epochs=1).report["splits"]["test"]
+    assert (test["trials"], test["chance"]) == (30, pytest.approx(1 / 3))
+
+
+@pytest.mark.parametrize("method", ["none", "clean"])
+def test_an_imported_model_remembers_the_data_it_was_pruned_with(method, tmp_path):
+    net = Net(3, 128)
+    net.dense(net.add("Tanh", net.conv("x", 4, 3, 9)), 480, 3)
+    artifact = recover(net.save(tmp_path / "net.onnx"), tmp_path, STUDY, recover=method)
+    np.testing.assert_array_equal(orbitalc.preprocess(artifact, X), X)
+    moved = changed(STUDY, X=X[:, ::-1] * 1e-6, unit="V", ch_names=ELECTRODES[::-1])
+    before, after = (orbitalc.predict(artifact, data) for data in (STUDY, moved))
+    np.testing.assert_allclose(after.scores, before.scores, atol=1e-5)
+    assert list(after.classes) == CLASSES

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +13,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from orbitalc.data.batch import Array, real_numbers
-from orbitalc.data.labels import as_texts, in_natural_order, with_class_names, with_labels
+from orbitalc.data.labels import (
+    MISSING,
+    as_texts,
+    in_natural_order,
+    is_number,
+    with_class_names,
+    with_labels,
+)
 from orbitalc.data.trials import Trials, listed
 from orbitalc.data.units import parse_unit
 from orbitalc.errors import InputError
@@ -39,9 +48,13 @@ def read_npz(path: Path) -> Trials:
 
 def from_arrays(named: Mapping[str, Any], source: str) -> Trials:
     """`named` has the keys of a .npz file. Those that mean nothing here are never read."""
-    known = {key: _SPELLINGS[key.casefold()] for key in named if key.casefold() in _SPELLINGS}
-    fetched = {name: _fetch(named, key, source) for key, name in known.items()}
+    # A key's own name wins over another spelling: `labels` beside `y` may list the classes.
+    keys = sorted(named, key=lambda key: key.casefold() in map(str.casefold, (*_KEYS, *_FACTS)))
+    known = {_SPELLINGS[key.casefold()]: key for key in keys if key.casefold() in _SPELLINGS}
+    fetched = {name: _fetch(named, key, source) for name, key in known.items()}
     arrays = {name: array for name, array in fetched.items() if array is not None}
+    if "X_test" in arrays and "X_train" not in arrays:
+        arrays |= {f"{key}_train": arrays[key] for key in ("X", "y") if key in arrays}
     if "X_train" in arrays or "X_test" in arrays:
         trials = _join_splits(arrays, source)
     elif "X" in arrays:
@@ -52,7 +65,11 @@ def from_arrays(named: Mapping[str, Any], source: str) -> Trials:
         raise InputError(f"{source} has no array X or X_train; it has {listed(named)}")
     if "class_names" in arrays:
         trials = with_class_names(trials, as_texts(arrays["class_names"]))
-    return replace(trials, **_facts(arrays, source))
+    unused = [key for key in named if key.casefold().startswith("x_val")]
+    notes = tuple(
+        f"{key} is not used: validation trials come from training ones." for key in unused
+    )
+    return replace(trials, notes=notes, **_facts(arrays, source))
 
 
 def _fetch(named: Mapping[str, Any], key: str, source: str) -> Array | None:
@@ -105,21 +122,29 @@ def last_session(sessions: ArrayLike, trials: Trials) -> Array:
         raise InputError(f"{trials.source} has {len(texts)} sessions for {len(trials)} trials")
     if len(names) < 2:
         return np.zeros(len(trials), bool)
-    # Words have no order to go by: "test" sorts before "train", and "E" before "T".
-    if all(any(map(str.isdigit, name)) for name in names):
+    if any(name in MISSING for name in names):
+        raise InputError(f"a session in {trials.source} is empty or NaN")
+    # Only a counter gives an order: "test" sorts before "train", and 01.03. before 28.02.
+    parts = [re.split(r"(\d+)", name) for name in names]
+    varying = [set(column) for column in itertools.zip_longest(*parts) if len(set(column)) > 1]
+    counts = len(varying) == 1 and all(part and part.isdigit() for part in varying[0])
+    if counts or all(map(is_number, names)):
         names = in_natural_order(names)
-    tests = [name for name in names if name.casefold() in ("test", "eval", "evaluation", "e")]
+    tests = [name for name in names if re.search(r"(?<![a-z])(test|eval|e$)", name.casefold())]
     return np.array(texts) == (tests or names)[-1]
 
 
 def _facts(arrays: Mapping[str, Array], source: str) -> dict[str, Any]:
     def numbers(key: str, count: int) -> list[float]:
-        if arrays[key].size != count or arrays[key].dtype.kind not in "fiu":
+        values = arrays[key]
+        if values.size != count or values.dtype.kind not in "fiu" or np.isnan(values).any():
             wanted = "one number" if count == 1 else f"{count} numbers"
             raise InputError(f"{key} in {source} must be {wanted}, not {arrays[key]}")
         return [float(value) for value in arrays[key].ravel()]
 
     facts: dict[str, Any] = {key: numbers(key, 1)[0] for key in ("sfreq", "tmin") if key in arrays}
+    if not np.isfinite(facts.get("tmin", 0)):
+        raise InputError(f"tmin in {source} must be finite")
     if "band" in arrays:
         facts["band"] = tuple(numbers("band", 2))
     if "ch_names" in arrays:

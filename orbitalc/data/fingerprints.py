@@ -8,9 +8,11 @@ from orbitalc.data.batch import Array
 
 FINGERPRINT_BYTES = 32
 _STEPS_PER_DEVIATION = 24
-# Storing a trial again moves its fingerprint by far less than this share of its length, and
-# another trial of the same stimulus lies far beyond it.
-_SAME = 0.06
+# Storing a trial again moves its fingerprint by far less than the first share of its length, and
+# filtering it again by up to the second.
+_STORED, _FILTERED = 0.06, 0.4
+# Trials with a strong shared response lie close together, so a match must be clearly closer still.
+_OF_NEAREST = 0.55
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -35,11 +37,18 @@ def among(prints: Array, known: Array) -> Array:
     """For each fingerprint, whether `known` holds the same trial."""
     others = known.astype(np.float32)
     lengths = np.square(others).sum(1)
-    found = [
-        (lengths - 2 * (others @ one) + one @ one <= _SAME**2 * lengths).any()
-        for one in prints.astype(np.float32)
-    ]
-    return np.array(found, bool)
+
+    def squared_distances(one: Array) -> Array:
+        return lengths - 2 * (others @ one) + one @ one
+
+    # The smallest distance from a known trial is to itself.
+    nearest = [np.partition(np.append(squared_distances(x), np.inf), 1)[1] for x in others]
+    limits = np.clip(
+        _OF_NEAREST**2 * np.array(nearest), _STORED**2 * lengths, _FILTERED**2 * lengths
+    )
+    return np.array(
+        [(squared_distances(x) <= limits).any() for x in prints.astype(np.float32)], bool
+    )
 
 
 def no_fingerprints() -> Array:

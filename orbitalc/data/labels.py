@@ -13,12 +13,15 @@ from orbitalc.data.batch import Array
 from orbitalc.data.trials import Trials, listed
 from orbitalc.errors import InputError
 
-_MISSING = ("", "nan", "inf", "-inf", "<NA>")
+MISSING = ("", "nan", "inf", "-inf", "<NA>")
 
 
 def as_texts(values: ArrayLike) -> list[str]:
     """Numbers, bytes or strings as text. 1, 1.0 and True are all "1"."""
-    return [_text(value) for value in np.ravel(values).tolist()]
+    array = np.ravel(values)
+    if array.dtype == np.float32:  # through its shortest spelling, so that 8.57 stays 8.57
+        array = array.astype(str).astype(float)
+    return [_text(value) for value in array.tolist()]
 
 
 def _text(value: object) -> str:
@@ -52,7 +55,7 @@ def with_labels(trials: Trials, values: ArrayLike) -> Trials:
             "the first axis of X must count trials"
         )
     texts = as_texts(array)
-    if missing := [at for at, text in enumerate(texts) if text in _MISSING]:
+    if missing := [at for at, text in enumerate(texts) if text in MISSING]:
         raise InputError(f"the label of trial {missing[0]} in {trials.source} is empty or NaN")
     names = {label: label for label in in_natural_order(texts)}
     return replace(trials, labels=np.array(texts, str), class_names=names)
@@ -76,7 +79,7 @@ def with_class_names(trials: Trials, names: Sequence[str]) -> Trials:
         unused = {name: name for name in names if name not in trials.class_names.values()}
         pairs = [*unused.items(), *known]
         return replace(trials, class_names=dict(sorted(pairs, key=lambda p: names.index(p[1]))))
-    if not all(map(is_number, used)):
+    if not all(map(is_number, used.values())):
         unknown = [name for name in used.values() if name not in names]
         raise InputError(
             f"{trials.source} has the unknown class {listed(unknown)}: the classes are "

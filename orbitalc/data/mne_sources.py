@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,10 +23,10 @@ from orbitalc.errors import InputError, OrbitalcError
 # Formats whose readers only parse, and so run no code from the file.
 _SUFFIXES = (".edf", ".bdf", ".gdf", ".fif", ".fif.gz", ".vhdr", ".set")
 _BRAIN_TYPES = ("eeg", "csd", "ecog", "seeg", "dbs")
-# EDF and GDF give every channel the type EEG.
-_OTHER_SIGNALS = ("eog", "heog", "veog", "ecg", "ekg", "emg")
+# EDF and GDF give every channel the type EEG. A trigger among the electrodes would leak the labels.
+_OTHER_SIGNALS = re.compile(r"eog|ecg|ekg|emg|^sti|trig|trg|status|marker|event", re.IGNORECASE)
 # MNE passes on the numbers of a file with no unit as if they were volts.
-_MOST_VOLTS = 0.05
+MOST_VOLTS = 0.05
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def from_epochs(epochs: Any, electrodes: Sequence[str] | None, source: str) -> T
     info, rows = epochs.info, _electrode_rows(epochs.info, electrodes, source)
     signals = epochs.get_data(picks=rows)  # drops bad epochs, so it comes before their events
     names = {str(code): name for name, code in sorted(epochs.event_id.items(), key=lambda p: p[1])}
-    in_volts = len(signals) and np.median(signals.std(2)) < _MOST_VOLTS
+    in_volts = len(signals) and np.median(signals.std(2)) < MOST_VOLTS
     return Trials(
         source,
         signals,
@@ -92,7 +93,17 @@ def from_epochs(epochs: Any, electrodes: Sequence[str] | None, source: str) -> T
         tuple(info["ch_names"][row] for row in rows),
         float(epochs.tmin),
         _filtered_band(info),
+        notes=_channel_notes(info, rows, bool(electrodes), source),
     )
+
+
+def _channel_notes(info: Any, rows: Sequence[int], chosen: bool, source: str) -> tuple[str, ...]:
+    used = [info["ch_names"][row] for row in rows]
+    if chosen:
+        bad = [name for name in used if name in info["bads"]]
+        return (f"{source} marks {listed(bad)} as bad, but it is in use.",) if bad else ()
+    others = [name for name in info["ch_names"] if name not in used]
+    return (f"Left out the channels {listed(others)} of {source}.",) if others else ()
 
 
 def _filtered_band(info: Any) -> tuple[float, float]:
@@ -111,9 +122,7 @@ def _electrode_rows(info: Any, wanted: Sequence[str] | None, source: str) -> lis
     rows = [
         row
         for row, (name, kind) in enumerate(zip(names, kinds, strict=True))
-        if kind in signal_types
-        and name not in info["bads"]
-        and not name.casefold().startswith(_OTHER_SIGNALS)
+        if kind in signal_types and name not in info["bads"] and not _OTHER_SIGNALS.search(name)
     ]
     if not rows:
         raise InputError(f"{source} has no EEG; choose from {listed(names)} with --electrodes")
@@ -142,10 +151,13 @@ def _cut_raw(mne: Any, raw: Any, reading: Reading, usual: Cut, source: str) -> T
     cause = "run past an end of the recording or overlap a span marked as bad"
     if not len(trials):
         raise InputError(f"all trials of {source} {cause}; --tmin and --tmax are in seconds")
-    dropped = len(codes) - len(trials)
-    notes = (f"Left out {dropped} of {len(codes)} trials of {source} that {cause}.",)
-    labels = codes[epochs.events[:, 2] - 1]
-    return replace(trials, labels=labels, class_names=names, notes=notes if dropped else ())
+    kept, notes = epochs.events[:, 2] - 1, trials.notes
+    if dropped := np.setdiff1d(range(len(codes)), kept).tolist():
+        notes += (
+            f"Left out {len(dropped)} of {len(codes)} trials of {source} that {cause}: "
+            f"the events {listed(dropped, len(dropped))}, counting from 0.",
+        )
+    return replace(trials, labels=codes[kept], class_names=names, notes=notes)
 
 
 def _events(mne: Any, raw: Any, files: Sequence[str], source: str) -> tuple[Array, Array]:
@@ -165,8 +177,10 @@ def _events(mne: Any, raw: Any, files: Sequence[str], source: str) -> tuple[Arra
         names += [" ".join(texts[number].split()) for number in marked[:, 2]]
     if not names:
         raise InputError(f"{source} has no events; give their file, as in --events NAME-eve.fif")
-    # A recording may hold each event twice: as an annotation and on a stimulus channel.
-    pairs = sorted(set(zip(np.concatenate(tables)[:, 0].tolist(), names, strict=True)))
+    # A recording may hold each event twice, as an annotation and on a stimulus channel, and
+    # resampling may put the two a sample apart.
+    found = set(zip(np.concatenate(tables)[:, 0].tolist(), names, strict=True))
+    pairs = sorted((onset, name) for onset, name in found if (onset - 1, name) not in found)
     return np.array([onset for onset, _ in pairs]), np.array([name for _, name in pairs])
 
 

@@ -67,6 +67,19 @@ class Preprocessing:
         level = _level(np.sqrt(variances) * gain)
         return replace(unscaled, mean=means.mean(0), gain=gain, usual_level=level)
 
+    @classmethod
+    def as_given(cls, training: Trials) -> Preprocessing:
+        """Leaves these trials as they are, and holds later ones to their electrodes and scale."""
+        fitted, signals = cls.fit(training, None), training.as_electrodes_by_samples().signals
+        zeros = np.zeros_like(fitted.gain)
+        return replace(fitted, mean=zeros, gain=zeros + 1, usual_level=_level(signals.std(2)))
+
+    def odd_electrodes(self, inputs: Array) -> list[str]:
+        """Those that are dead, or wildly out of scale, in most of these network inputs."""
+        levels = np.median(inputs.reshape(-1, *self.shape).std(2), axis=0) / self.usual_level
+        odd = (self.gain > 0) & ((levels < 1 / _WILD_SCALE) | (levels > _WILD_SCALE))
+        return [self.electrodes[at] if self.electrodes else str(at) for at in np.flatnonzero(odd)]
+
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.gain), self.samples

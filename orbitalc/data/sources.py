@@ -13,7 +13,7 @@ import numpy as np
 
 from orbitalc.data.arrays import from_arrays, read_npz
 from orbitalc.data.labels import in_natural_order, with_class_names
-from orbitalc.data.mne_sources import Cut, from_mne, read_recording
+from orbitalc.data.mne_sources import MOST_VOLTS, Cut, from_mne, read_recording
 from orbitalc.data.moabb_sets import read_moabb
 from orbitalc.data.preprocessing import same_rate
 from orbitalc.data.reading import Reading
@@ -33,7 +33,10 @@ def load_trials(data: Data, reading: Reading | None = None, usual: Cut | None = 
     several = isinstance(data, list | tuple) and len(data) and all(map(_is_session, data))
     sessions = [_load(one, reading, usual or Cut()) for one in (data if several else [data])]
     trials = sessions[0] if len(sessions) == 1 else _join_sessions(sessions)
-    return with_class_names(trials, reading.classes) if reading.classes else trials
+    if not reading.classes:
+        return trials
+    named = with_class_names(trials, reading.classes)
+    return replace(named, renamed=not named.class_names.items() & trials.class_names.items())
 
 
 def _is_session(data: Data) -> bool:
@@ -49,7 +52,7 @@ def _load(data: Data, reading: Reading, usual: Cut) -> Trials:
     if reading.electrodes:
         trials = trials.with_electrodes(reading.electrodes)
     if reading.unit is not None:
-        trials = replace(trials, unit=parse_unit(reading.unit))
+        trials = _with_unit(trials, parse_unit(reading.unit))
     if reading.sfreq is not None:
         if trials.sfreq and not same_rate(trials.sfreq, reading.sfreq):
             raise InputError(
@@ -59,6 +62,14 @@ def _load(data: Data, reading: Reading, usual: Cut) -> Trials:
         trials = replace(trials, sfreq=float(reading.sfreq))
     _check(trials)
     return trials
+
+
+def _with_unit(trials: Trials, unit: str | None) -> Trials:
+    """MNE has already turned a file's microvolts into volts, whatever its user remembers."""
+    converted = trials.unit == "V" and unit in ("uV", "nV") and trials.signals.size
+    if converted and np.median(trials.signals.std(-1)) < MOST_VOLTS:
+        return replace(trials, notes=(*trials.notes, f"{trials.source} was read in volts."))
+    return replace(trials, unit=unit)
 
 
 def _read(data: Data, reading: Reading, usual: Cut) -> Trials:
@@ -105,27 +116,36 @@ def _join_sessions(sessions: Sequence[Trials]) -> Trials:
         for label in in_natural_order(session.class_names):
             if names.setdefault(label, session.class_names[label]) != session.class_names[label]:
                 raise InputError(f"{first.source} and {session.source} name label {label} unalike")
+    if unlabelled := [s.source for s in sessions if labels and s.labels is None]:
+        raise InputError(f"{unlabelled[0]} has no labels, unlike the other sessions")
+    notes = [note for session in sessions for note in session.notes]
+    split = [session.source for session in sessions if session.is_test.any()]
+    notes += [f"{source} counts as one session, so its own split is not used." for source in split]
     counts = [len(session) for session in sessions]
     return replace(
         first,
         source=" and ".join(session.source for session in sessions),
         signals=np.concatenate([session.signals for session in sessions]),
         is_test=np.arange(sum(counts)) >= sum(counts[:-1]),
-        labels=np.concatenate(labels) if len(labels) == len(sessions) else None,
+        labels=np.concatenate(labels) if labels else None,
         class_names=names,
         simulated=any(session.simulated for session in sessions),
-        notes=tuple(note for session in sessions for note in session.notes),
+        notes=tuple(notes),
     )
 
 
 def _like(first: Trials, session: Trials) -> Trials:
     if first.electrodes and session.electrodes:
         session = session.with_electrodes(first.electrodes)
-    facts = {
+    facts: dict[str, tuple[object, object]] = {
         "shape": (first.signals.shape[1:], session.signals.shape[1:]),
-        "sampling rate": (first.sfreq, session.sfreq),
         "filter": (first.band, session.band),
     }
+    rate, start = (first.sfreq, session.sfreq), (first.tmin, session.tmin)
+    if not (rate[0] and rate[1] and same_rate(rate[0], rate[1])):
+        facts["sampling rate"] = rate
+    elif start[0] is not None and start[1] is not None and abs(start[0] - start[1]) * rate[0] > 1:
+        facts["the window's start"] = start
     for fact, (wanted, found) in facts.items():
         if wanted != found:
             raise InputError(

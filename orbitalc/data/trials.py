@@ -31,6 +31,7 @@ class Trials:
     band: Band = UNFILTERED  # what the source's own filters have left
     simulated: bool = False
     notes: tuple[str, ...] = ()
+    renamed: bool = False  # the class names are the user's, and the source has only numbers
 
     def __len__(self) -> int:
         return len(self.signals)

@@ -81,8 +81,14 @@ def with_holdout(trials: Trials, share: float) -> Trials:
         raise InputError(f"holdout must be at least 0 and below 1, not {share:g}")
     if share and trials.is_test.any():
         raise InputError(f"{trials.source} has a test split of its own; leave out --holdout")
-    first = len(trials) - math.ceil(round(share * len(trials), 9))
-    return replace(trials, is_test=np.arange(len(trials)) >= first) if share else trials
+    if not share:
+        return trials
+    labels, is_test = trials.required_labels(), np.zeros(len(trials), bool)
+    blocks = np.split(np.arange(len(trials)), np.flatnonzero(labels[1:] != labels[:-1]) + 1)
+    # Trials that are sorted by class give the last of each class.
+    for rows in blocks if len(blocks) == len(set(labels)) else [np.arange(len(trials))]:
+        is_test[rows[len(rows) - math.ceil(round(share * len(rows), 9)) :]] = True
+    return replace(trials, is_test=is_test)
 
 
 def train_into(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -36,6 +36,9 @@ class ModelData:
         for rows in (~trials.is_test, trials.is_test):
             if rows.any():
                 inputs[rows] = provenance.inputs(trials.select(rows), graph.input.shape)
+        if provenance.preprocessing and (odd := provenance.preprocessing.odd_electrodes(inputs)):
+            note = f"Electrode {listed(odd)} is dead or far out of scale, so distrust the results."
+            trials = replace(trials, notes=(*trials.notes, note))
         return cls(trials, provenance, inputs)
 
     @cached_property

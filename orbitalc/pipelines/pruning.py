@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from orbitalc.analysis.groups import Dependencies, analyze
 from orbitalc.analysis.importance import importance
+from orbitalc.data import Preprocessing
 from orbitalc.equivalence import graph_model
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Graph
@@ -99,7 +101,7 @@ def _with_labels(graph: Graph, plan: PruningPlan, data: ModelData, labels: Array
     notes = [_NOTHING_REMOVED] if result.keep.all() else []
     if repeated := np.count_nonzero(data.trials.is_test & data.seen):
         notes.append(f"{repeated} test trials trained this model, and were not counted as a test.")
-    final = _remembering(result.graph, data, validates) if recovered else result.graph
+    final = _remembering(result.graph, data, validates, recovered)
     return Pruned(final, pruning, _accuracies(stages, data, labels, validates), notes)
 
 
@@ -108,8 +110,15 @@ def _checked_labels(graph: Graph, data: ModelData) -> Array:
     labels = data.labels(count)
     if not data.provenance.classes:
         answers = first_outputs(graph_model(logits_graph(graph)), data.training_inputs()).argmax(1)
-        _check_class_order(labels[data.is_training], answers, data.classes(count))
+        _check_class_order(labels[data.is_training], answers, _order_words(data, count))
     return labels
+
+
+def _order_words(data: ModelData, count: int) -> tuple[str, ...]:
+    """What --classes takes to reorder. Names that it gave to numbers would only rename them."""
+    classes = data.classes(count)
+    label_of = {name: label for label, name in data.trials.class_names.items()}
+    return tuple(label_of.get(name, name) for name in classes) if data.trials.renamed else classes
 
 
 def _check_class_order(labels: Array, answers: Array, classes: tuple[str, ...]) -> None:
@@ -130,10 +139,17 @@ def _check_class_order(labels: Array, answers: Array, classes: tuple[str, ...]) 
         )
 
 
-def _remembering(graph: Graph, data: ModelData, validates: Array) -> Graph:
-    before = data.provenance
+def _remembering(graph: Graph, data: ModelData, validates: Array, recovered: bool) -> Graph:
+    before, training = data.provenance, data.is_training
+    if recovered:
+        before = before.remembering(data.inputs[training], validates[training])
+    if before.preprocessing is None:
+        with suppress(InputError):  # the trials are not electrodes x samples
+            before = replace(
+                before, preprocessing=Preprocessing.as_given(data.trials.select(training))
+            )
     provenance = replace(
-        before.remembering(data.inputs[data.is_training], validates[data.is_training]),
+        before,
         classes=data.classes(score_count(graph)),
         class_names=before.class_names or data.trials.class_names,
         simulated=before.simulated or data.trials.simulated,

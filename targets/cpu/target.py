@@ -42,7 +42,8 @@ class CpuTarget(Target):
             f"{source.workspace_bytes:,} bytes of workspace and "
             f"{source.constant_bytes:,} of constants."
         ]
-        if steps := Provenance.from_metadata(graph.metadata).preprocessing:
+        steps = Provenance.from_metadata(graph.metadata).preprocessing
+        if steps and (steps.filter or steps.mean.any() or (steps.gain != 1).any()):
             write_preprocessing(steps, folder, prefix)
             notes.append(f"{prefix}_preprocess from preprocess.h makes its input from raw trials.")
         return Emitted({"cpu": cpu, "tiled_for": machine.name, "prefix": prefix, **sizes}, notes)
