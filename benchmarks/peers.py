@@ -36,6 +36,7 @@ def openvino(path: Path, shape: tuple[int, ...]) -> Run | None:
     import openvino as ov
 
     core, settings = ov.Core(), {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+    settings["ENABLE_CPU_PINNING"] = False  # or every copy would take the same core
     try:
         model = core.read_model(path)
         model.reshape([1, *shape])

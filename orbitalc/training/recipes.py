@@ -92,8 +92,8 @@ _DEFAULT = Recipe(
     passband=(4.0, 45.0),
     fewest_validation_trials=40,
     adaptive=True,
-    training=replace(_ANNEALED, fewest_epochs=60, fewest_steps=200),
-    recovery=replace(_ANNEALED, fewest_epochs=30, fewest_steps=150, training_mode=False),
+    training=replace(_ANNEALED, fewest_epochs=175, fewest_steps=200),
+    recovery=replace(_ANNEALED, fewest_epochs=30, fewest_steps=450, training_mode=False),
 )
 _PAPER = Recipe(
     "paper",
