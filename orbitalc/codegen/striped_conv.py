@@ -15,9 +15,9 @@ import numpy as np
 
 from orbitalc.codegen.fft import Transform, transform
 from orbitalc.codegen.machine import Machine
-from orbitalc.graph import Array, Node, Shape
+from orbitalc.graph import Array, Node
 from orbitalc.loops.lowering import Lowering, constant_view
-from orbitalc.loops.nest import Affine, Buffer, Kernel, Store, axes_of, fold, loop
+from orbitalc.loops.nest import Affine, Buffer, Kernel, Store, axes_of, fold, index_over, loop
 from orbitalc.loops.tensors import Formula, View
 from orbitalc.ops import Conv
 
@@ -169,15 +169,11 @@ def _scratch(*shape: int) -> View:
     return View(Buffer(stride * shape[0]), shape, (stride, *view.strides[1:]))
 
 
-def _loops(shape: Shape) -> list[Affine]:
-    return [loop(size) for size in shape]
-
-
 def _directly(
     problem: _Problem, plan: Plan, x: View, weight: Array, bias: Array, group: Affine
 ) -> tuple[list[Kernel], View]:
     result = _scratch(problem.outputs, plan.stripe, x.shape[-1])
-    made, sample, lane = _loops(result.shape)
+    made, sample, lane = index_over(result.shape)
     source, tap = loop(problem.inputs), loop(problem.taps)
     signal = x.at(source, sample + tap * problem.dilation, lane)
     product = signal * constant_view(weight).at(group, made, source, tap)
@@ -203,7 +199,7 @@ def _by_fft(
     def time(block: Affine, phase: Affine, sample: int) -> Affine:
         return (block * plan.hop + sample) * phases + phase
 
-    source, phase, block, lane = _loops((problem.inputs, phases, read, lanes))
+    source, phase, block, lane = index_over((problem.inputs, phases, read, lanes))
     samples = [x.at(source, time(block, phase, n), lane) for n in range(fft.size)]
     targets = [spectra.at(*index) for index in planes(source, phase, block, lane)]
     stores = list(map(Store, targets, fft.forward(samples)))
@@ -214,7 +210,7 @@ def _by_fft(
     ]
     forward = [Kernel(tuple(part)) for part in (halves if fft.size >= 24 else [stores])]
 
-    index = frequency, made, phase, block, lane = _loops(products.shape)
+    index = frequency, made, phase, block, lane = index_over(products.shape)
     source, part = loop(width * problem.inputs), loop(plan.partitions)
     factor = constant_view(_spectra(weight, plan, fft)).at(group, frequency, made, source, part)
     product = spectra.at(frequency, source, phase, block + part, lane) * factor
@@ -224,7 +220,7 @@ def _by_fft(
     total = fold("add", [source, part], product, constant_view(offsets).at(group, frequency, made))
     multiply = Kernel((Store(products.at(*index), total),))
 
-    made, phase, block, lane = _loops((problem.outputs, phases, blocks, lanes))
+    made, phase, block, lane = index_over((problem.outputs, phases, blocks, lanes))
     loaded = [products.at(*index) for index in planes(made, phase, block, lane)]
     targets = [result.at(made, time(block, phase, n), lane) for n in range(plan.hop)]
     inverse = Kernel(tuple(map(Store, targets, fft.inverse(loaded, plan.hop))))

@@ -67,6 +67,11 @@ def loop(extent: int) -> Affine:
     return Affine(((Axis(extent), 1),)) if extent > 1 else Affine()
 
 
+def index_over(shape: Iterable[int]) -> tuple[Affine, ...]:
+    """A fresh loop variable for each dimension."""
+    return tuple(map(loop, shape))
+
+
 def axes_of(*indices: Affine) -> tuple[Axis, ...]:
     return tuple(dict.fromkeys(axis for index in indices for axis in index.axes))
 

@@ -16,6 +16,7 @@ from orbitalc.loops.nest import (
     Kernel,
     Load,
     fold,
+    index_over,
     loop,
     substitute,
     walk,
@@ -81,7 +82,7 @@ class View:
         return View(self.buffer, shape, tuple(strides), self.offset)
 
     def formula(self) -> Formula:
-        index = tuple(loop(size) for size in self.shape)
+        index = index_over(self.shape)
         return Formula(self.shape, index, self.at(*index), self.inner)
 
 

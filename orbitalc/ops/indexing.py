@@ -11,7 +11,7 @@ import numpy as np
 
 from orbitalc.graph import Constant, Node, Shape, Value
 from orbitalc.loops.lowering import Lowering, Tensor
-from orbitalc.loops.nest import loop
+from orbitalc.loops.nest import index_over, loop
 from orbitalc.loops.tensors import Formula, replaced
 from orbitalc.ops.arithmetic import one_trial_of
 from orbitalc.ops.base import Axes, AxisOp, Kept, Op, require
@@ -78,7 +78,7 @@ class Gather(AxisOp):
     def lower(self, node: Node, loops: Lowering) -> Tensor:
         source = loops.view(node.source)
         result = loops.allocate(node.shape, source.inner)
-        index = [loop(size) for size in node.shape]
+        index = list(index_over(node.shape))
         for patch in _patches(self.indices):
             row, column = loop(patch.rows), loop(patch.length)
             index[self.axis] = row * patch.row_step + column * patch.step + patch.first

@@ -9,7 +9,7 @@ import numpy as np
 
 from orbitalc.graph import Constant, Node, Shape, Value
 from orbitalc.loops.lowering import Lowering, Tensor
-from orbitalc.loops.nest import fold, loop
+from orbitalc.loops.nest import fold, index_over, loop
 from orbitalc.loops.tensors import Formula, View
 from orbitalc.ops.arithmetic import binary, one_trial_of
 from orbitalc.ops.base import Axes, Op, broadcast_shape, require
@@ -54,7 +54,7 @@ class Linear(LastAxisOp):
 
     def lower(self, node: Node, loops: Lowering) -> Tensor:
         x, weight, *bias = map(loops.view, node.inputs)
-        index, inner = tuple(loop(size) for size in node.shape), loop(x.shape[-1])
+        index, inner = index_over(node.shape), loop(x.shape[-1])
         product = x.at(*index[:-1], inner) * weight.at(index[-1], inner)
         total = fold("add", [inner], product, bias[0].at(index[-1]) if bias else None)
         return Formula(node.shape, index, total, _vector_axis(x, loops.lanes))
@@ -95,7 +95,7 @@ class MatMul(Op):
         else:
             right = loops.view(node.inputs[1])
         left, right = (x.broadcast((*node.shape[:-2], *x.shape[-2:])) for x in (left, right))
-        index, inner = tuple(loop(size) for size in node.shape), loop(left.shape[-1])
+        index, inner = index_over(node.shape), loop(left.shape[-1])
         *batch, row, column = index
         total = fold("add", [inner], left.at(*batch, row, inner) * right.at(*batch, inner, column))
         return Formula(node.shape, index, total, along)

@@ -10,7 +10,7 @@ import numpy as np
 
 from orbitalc.graph import Array, Constant, Node, Shape
 from orbitalc.loops.lowering import Lowering, Tensor, as_formula
-from orbitalc.loops.nest import fold, loop
+from orbitalc.loops.nest import fold, index_over, loop
 from orbitalc.loops.tensors import Formula
 from orbitalc.ops.arithmetic import binary
 from orbitalc.ops.base import require
@@ -67,7 +67,7 @@ class Pool(WindowOp):
             view = loops.padded(
                 x, [(0, 0), self.rows.pads, time.pads], 0.0 if self.average else -math.inf
             )
-            index = channel, row, sample = tuple(loop(size) for size in node.shape)
+            index = channel, row, sample = index_over(node.shape)
             row_tap, tap = loop(self.rows.taps), loop(time.taps)
             body = view.at(channel, self.rows.position(row, row_tap), time.position(sample, tap))
             x = Formula(node.shape, index, fold(function, [row_tap, tap], body), view.inner)

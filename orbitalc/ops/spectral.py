@@ -19,9 +19,13 @@ def dft_axis(node: OnnxNode) -> int:
     return node.axis(int(node.scalar("axis", 2, -2 if node.opset >= 20 else 1)))
 
 
+def _check_length(length: int) -> None:
+    require(length <= LONGEST_TRANSFORM, f"it is longer than the limit of {LONGEST_TRANSFORM}")
+
+
 def _basis(length: int, parts: int) -> Array:
     """Every input with a single 1, as complex signals. `parts` is 1 for real input, or 2."""
-    require(length <= LONGEST_TRANSFORM, f"it is longer than the limit of {LONGEST_TRANSFORM}")
+    _check_length(length)
     return np.kron(np.eye(length), np.array([[1], [1j]])[:parts])
 
 
@@ -39,7 +43,7 @@ def _read_dft(node: OnnxNode) -> Node:
     x, axis, last = node.x, dft_axis(node), len(node.x.shape) - 1
     inverse, onesided, size = node.get("inverse", 0), node.get("onesided", 0), x.shape[axis]
     length = int(node.scalar("dft_length", 1, 2 * (size - 1) if inverse and onesided else size))
-    require(length <= LONGEST_TRANSFORM, f"it is longer than the limit of {LONGEST_TRANSFORM}")
+    _check_length(length)
     basis = _basis(size, x.shape[-1])
     if inverse:
         responses = (np.fft.irfft if onesided else np.fft.ifft)(basis, length)

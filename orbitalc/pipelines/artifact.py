@@ -98,7 +98,8 @@ def staged(destination: Path, source: Path | None) -> Iterator[Path]:
     destination = destination.resolve()
     if destination.exists() and not destination.is_dir():
         raise InputError(f"the output {destination} is a file, not a folder")
-    if source and source.resolve() in {destination / name for name in _owned(destination)}:
+    inside = source and source.resolve()
+    if inside and inside.parent == destination and inside.name in _owned(destination):
         raise InputError(f"{source} would be replaced by its own output; choose another folder")
     home = destination if destination.exists() else destination.parent
     home.mkdir(parents=True, exist_ok=True)
