@@ -5,6 +5,7 @@ import pytest
 from scipy.special import softmax
 
 from orbitalc.analysis.groups import analyze
+from orbitalc.analysis.logits import logits_graph
 from orbitalc.errors import InputError
 from orbitalc.export import to_onnx
 from orbitalc.frontend.onnx_import import from_onnx
@@ -13,7 +14,6 @@ from orbitalc.passes.prune import Budget, prune
 from orbitalc.pipelines.source import open_source
 from orbitalc.training import RECIPES, prune_and_recover, train_decoder
 from orbitalc.training.refit import refit
-from orbitalc.training.scores import logits_graph
 from tests.support import Net, assert_close, onnx_runtime, signed_trials
 from tests.test_training import SFREQ, lasting, rhythms, share_right
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,10 +14,7 @@ from orbitalc.data import Provenance
 from orbitalc.equivalence import compare, graph_model, tolerance_of
 from orbitalc.export import to_onnx
 from orbitalc.graph import Array, Graph
-from orbitalc.passes.drop_dropout import drop_dropout
-from orbitalc.passes.fold_affine import fold_affine
-from orbitalc.passes.merge_linear import merge_linear
-from orbitalc.passes.reorder_convolutions import reorder_convolutions
+from orbitalc.passes.rewrites import REWRITES
 from orbitalc.pipelines.artifact import PRUNED_FILE, SOURCE_FILE, Report
 from orbitalc.pipelines.model_data import describe_data, simulation_notes
 from orbitalc.pipelines.pruning import PruningPlan, apply_pruning
@@ -25,12 +22,6 @@ from orbitalc.pipelines.source import Source, check_import
 from orbitalc.targets import get_target
 from orbitalc.targets.base import MODEL_FILE, Job
 
-REWRITES: tuple[Callable[[Graph], Graph], ...] = (
-    drop_dropout,
-    fold_affine,
-    reorder_convolutions,
-    merge_linear,
-)
 _CHECKED_TRIALS = 5
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from orbitalc.analysis.logits import logits_graph
 from orbitalc.data import Data, Provenance, Reading, Trials, load_trials
 from orbitalc.data.labels import is_number, numbering
 from orbitalc.data.trials import listed
@@ -14,7 +15,6 @@ from orbitalc.equivalence import Model
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Graph
 from orbitalc.pipelines.artifact import Report
-from orbitalc.training.scores import logits_graph
 
 _BATCH = 48
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from orbitalc.analysis.groups import Dependencies, analyze
 from orbitalc.analysis.importance import importance
+from orbitalc.analysis.logits import logits_graph
 from orbitalc.data import Preprocessing
 from orbitalc.equivalence import graph_model
 from orbitalc.errors import InputError
@@ -22,7 +23,7 @@ from orbitalc.pipelines.inspection import describe_groups
 from orbitalc.pipelines.model_data import ModelData, chance, first_outputs, score_count
 from orbitalc.training import METHODS, Recovery, prune_and_recover
 from orbitalc.training.examples import Examples
-from orbitalc.training.scores import accuracy, logits_graph
+from orbitalc.training.scores import accuracy
 
 _UNMEASURED = "The pruned model was not recovered, and its accuracy is unmeasured."
 _NOTHING_REMOVED = "Pruning removed nothing. `orbitalc inspect` lists the groups and their limits."

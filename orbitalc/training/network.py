@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from orbitalc.analysis.logits import logits_graph
 from orbitalc.frontend.torch_extra import needs_train_extra
 from orbitalc.frontend.torch_view import to_module, with_trained_weights
 from orbitalc.graph import Graph
 from orbitalc.training.constants import with_constants
 from orbitalc.training.reordering import reordered
-from orbitalc.training.scores import logits_graph
 
 with needs_train_extra():
     from torch import Tensor, nn

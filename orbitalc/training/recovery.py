@@ -8,6 +8,7 @@ import numpy as np
 
 from orbitalc.analysis.groups import Dependencies, analyze
 from orbitalc.analysis.importance import importance
+from orbitalc.analysis.logits import logits_graph
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Constant, Graph
 from orbitalc.passes.prune import Budget, choose, prune
@@ -17,7 +18,7 @@ from orbitalc.training.history import History, Progress
 from orbitalc.training.layers import Handling
 from orbitalc.training.recipes import Recipe, get_recipe
 from orbitalc.training.refit import refit
-from orbitalc.training.scores import accuracy, logits_graph
+from orbitalc.training.scores import accuracy
 from orbitalc.training.survey import is_phase_locked
 
 METHODS = ("auto", "none", "clean")

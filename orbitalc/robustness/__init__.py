@@ -1,0 +1,1 @@
+"""Attacks and certificates. They work on arrays and graphs only."""
