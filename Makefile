@@ -36,6 +36,8 @@ $(VENV)/.demo: setup.cfg constraints.txt | $(BIN)/python
 	$(INSTALL) ".[train]"
 	touch $@
 
+# torchattacks asks for a version of requests that moabb refuses, and does not need it here.
 $(VENV)/.dev: setup.cfg constraints.txt | $(BIN)/python
-	$(INSTALL) ".[train,eeg,dev]"
+	$(INSTALL) ".[train,eeg,study,dev]"
+	$(BIN)/python -m pip install --quiet --no-deps torchattacks==3.5.1
 	touch $@

@@ -1,0 +1,1 @@
+"""The operating-point search, and studies that repeat it over subjects and seeds."""
