@@ -102,6 +102,8 @@ class Graph:
     input_port: Port
     output_ports: tuple[Port, ...]
     metadata: Mapping[str, str] = field(default_factory=dict)
+    # What a gradient or an attack needs for each trial besides `input`. A model has none.
+    side_inputs: tuple[Node, ...] = ()
 
     @classmethod
     def between(cls, source: Node, *outputs: Node) -> Graph:
@@ -109,10 +111,14 @@ class Graph:
         ports = tuple(Port(f"output{index or ''}") for index in range(len(outputs)))
         return cls(source, outputs, Port("input"), ports)
 
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return (self.input, *self.side_inputs)
+
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        """Every node that an output needs, after the nodes it reads. The input is left out."""
-        return tuple(ancestors(self.outputs, {self.input}))
+        """Every node that an output needs, after the nodes it reads. Inputs are left out."""
+        return tuple(ancestors(self.outputs, self.inputs))
 
     @cached_property
     def constants(self) -> tuple[Constant, ...]:
@@ -120,7 +126,7 @@ class Graph:
 
     @cached_property
     def users(self) -> Mapping[Node, list[Node]]:
-        users: dict[Node, list[Node]] = {node: [] for node in (self.input, *self.nodes)}
+        users: dict[Node, list[Node]] = {node: [] for node in (*self.inputs, *self.nodes)}
         for node in self.nodes:
             for source in dict.fromkeys(node.sources):
                 users[source].append(node)
@@ -130,16 +136,23 @@ class Graph:
     def names(self) -> Mapping[Value, str]:
         """A distinct name for every node and constant."""
         namer = Namer(port.name for port in (self.input_port, *self.output_ports))
-        values: tuple[Value, ...] = (*self.constants, *self.nodes)
+        values: tuple[Value, ...] = (*self.side_inputs, *self.constants, *self.nodes)
         return {self.input: self.input_port.name} | {value: namer(value.name) for value in values}
 
     def is_private(self, node: Node) -> bool:
         """Whether exactly one node reads this one, and the caller does not."""
         return len(self.users[node]) == 1 and node not in self.outputs
 
+    def applied_to(self, x: Node) -> tuple[Node, ...]:
+        """The outputs, computed from `x` in place of the input."""
+        built: dict[Value, Node] = {self.input: x}
+        for node in self.nodes:
+            built[node] = node.on(*(built.get(value, value) for value in node.inputs))
+        return tuple(built[node] for node in self.outputs)
+
     def map(self, build: Callable[[Node, tuple[Value, ...]], Node]) -> Graph:
         """Rebuilds the graph in order. `build` gets each old node and its new inputs."""
-        built: dict[Value, Node] = {self.input: self.input}
+        built: dict[Value, Node] = {node: node for node in self.inputs}
         for node in self.nodes:
             built[node] = build(node, tuple(built.get(value, value) for value in node.inputs))
         outputs = tuple(built[node] for node in self.outputs)
@@ -164,7 +177,8 @@ class _Sweep:
         self.uses: Counter[Node] = Counter()
 
     def run(self) -> Graph:
-        self.uses[self.graph.input] = len(self.graph.users[self.graph.input]) + 1
+        for node in self.graph.inputs:
+            self.uses[node] = len(self.graph.users[node]) + 1
         return self.graph.map(self._visit)
 
     def _visit(self, old: Node, inputs: tuple[Value, ...]) -> Node:

@@ -49,8 +49,10 @@ class _Loop:
     position: str
 
 
-def render_kernel(kernel: Kernel, shared: Sequence[Axis], tiling: Tiling) -> Function:
-    return _Renderer(kernel, shared, tiling).render()
+def render_kernel(
+    kernel: Kernel, shared: Sequence[Axis], tiling: Tiling, constants: Mapping[Buffer, Array]
+) -> Function:
+    return _Renderer(kernel, shared, tiling, constants).render()
 
 
 def c_float(value: float) -> str:
@@ -67,8 +69,14 @@ def c_sum(terms: Sequence[tuple[str, int]], offset: int = 0) -> str:
 
 
 class _Renderer:
-    def __init__(self, kernel: Kernel, shared: Sequence[Axis], tiling: Tiling) -> None:
-        self.kernel, self.shared, self.tiling = kernel, shared, tiling
+    def __init__(
+        self,
+        kernel: Kernel,
+        shared: Sequence[Axis],
+        tiling: Tiling,
+        constants: Mapping[Buffer, Array],
+    ) -> None:
+        self.kernel, self.shared, self.tiling, self.constants = kernel, shared, tiling, constants
         self.lines: list[str] = []
         self.loops: list[_Loop] = []
         self.parameters: list[str] = []
@@ -189,8 +197,7 @@ class _Renderer:
 
     def packed(self, load: Load, offsets: Sequence[int]) -> str:
         """Lays a constant out in the order in which the loops will read it."""
-        address, values = load.address, load.buffer.values
-        assert values is not None
+        address, values = load.address, self.constants[load.buffer]
         shared = [axis for axis in self.shared if address.step(axis)]
         loops = [loop for loop in self.loops if address.step(loop.axis)]
         grids = [np.arange(axis.extent) * address.step(axis) for axis in shared]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,13 +12,13 @@ from orbitalc.codegen.arena import ALIGNMENT, plan_arena
 from orbitalc.codegen.c_kernel import Function, c_sum, render_kernel
 from orbitalc.codegen.machine import Machine
 from orbitalc.codegen.tiling import choose_tiling
-from orbitalc.graph import Array
-from orbitalc.loops.nest import Load, Program, Stage
+from orbitalc.graph import FLOAT32, Array
+from orbitalc.loops.nest import Buffer, Load, Program, Stage
 
 
 @dataclass(frozen=True)
 class RenderedProgram:
-    """`calls` refer to `input`, `output0` and so on, `arena` and `constants`."""
+    """`calls` refer to `port_names`, `arena` and `constants`."""
 
     kernels: str
     calls: str
@@ -25,8 +26,16 @@ class RenderedProgram:
     arena_floats: int
 
 
-def render_program(program: Program, machine: Machine) -> RenderedProgram:
-    return _ProgramRenderer(program, machine).render()
+def render_program(
+    program: Program, machine: Machine, constants: Mapping[Buffer, Array] | None = None
+) -> RenderedProgram:
+    """`constants` stand in for the program's own."""
+    return _ProgramRenderer(program, machine, constants or program.constants).render()
+
+
+def port_names(program: Program) -> dict[Buffer, str]:
+    inputs = {buffer: f"input{at or ''}" for at, buffer in enumerate(program.inputs)}
+    return inputs | {buffer: f"output{at}" for at, buffer in enumerate(program.outputs)}
 
 
 def c_comment(text: str) -> str:
@@ -35,8 +44,11 @@ def c_comment(text: str) -> str:
 
 
 class _ProgramRenderer:
-    def __init__(self, program: Program, machine: Machine) -> None:
+    def __init__(
+        self, program: Program, machine: Machine, constants: Mapping[Buffer, Array]
+    ) -> None:
         self.program, self.machine, self.arena = program, machine, plan_arena(program)
+        self.constants, self.ports = constants, port_names(program)
         self.functions: dict[tuple[tuple[str, ...], tuple[str, ...]], str] = {}
         self.tables: dict[bytes, int] = {}
         self.table_floats = 0
@@ -51,7 +63,8 @@ class _ProgramRenderer:
             "\n".join([f"KERNEL {name}({', '.join(parameters)})", "{", *body, "}"])
             for (parameters, body), name in self.functions.items()
         ]
-        constants = np.frombuffer(b"".join(self.tables), "<f4")
+        kind = next((values.dtype for values in self.constants.values()), FLOAT32)
+        constants = np.frombuffer(b"".join(self.tables), kind)
         body = "\n".join(f"    {line}" for line in calls)
         return RenderedProgram("\n\n".join(kernels), body, constants, self.arena.size)
 
@@ -59,7 +72,7 @@ class _ProgramRenderer:
         lines = []
         for kernel in stage.kernels:
             tiling = choose_tiling(kernel, stage.shared, self.machine)
-            function = render_kernel(kernel, stage.shared, tiling)
+            function = render_kernel(kernel, stage.shared, tiling, self.constants)
             arguments = (self._argument(argument, stage) for argument in function.arguments)
             lines.append(f"{self._name(function)}({', '.join(arguments)});")
         for depth, axis in reversed(list(enumerate(stage.shared))):
@@ -78,15 +91,13 @@ class _ProgramRenderer:
             name, start = "constants", self._table(buffer.values)
         elif buffer.kind == "scratch":
             name, start = "arena", self.arena.offsets[buffer]
-        elif buffer.kind == "output":
-            name = f"output{self.program.outputs.index(buffer)}"
         else:
-            name = "input"
+            name = self.ports[buffer]
         terms = [(f"s{depth}", place.address.step(axis)) for depth, axis in enumerate(stage.shared)]
         return c_sum([(name, 1), *terms], start + place.address.offset)
 
     def _table(self, values: Array) -> int:
-        data = np.pad(values, (0, -values.size % ALIGNMENT)).astype("<f4").tobytes()
+        data = np.pad(values, (0, -values.size % ALIGNMENT)).tobytes()
         if data not in self.tables:
             self.tables[data] = self.table_floats
             self.table_floats += len(data) // 4

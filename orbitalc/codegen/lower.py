@@ -19,8 +19,9 @@ _SPECTRA_BYTES, _LEAST_GROWTH = 20 * 2**20, 1.5
 
 def lower(graph: Graph, machine: Machine) -> Program:
     loops = Lowering(machine.lanes)
-    trial = Buffer(graph.input.size, "input")
-    loops.tensors[graph.input] = View.dense(trial, graph.input.shape)
+    inputs = tuple(Buffer(node.size, "input") for node in graph.inputs)
+    for node, buffer in zip(graph.inputs, inputs, strict=True):
+        loops.tensors[node] = View.dense(buffer, node.shape)
     fused = _fused_nodes(graph)
     kernels = sum(
         node.constants[0].array.nbytes for node in graph.nodes if isinstance(node.op, Conv)
@@ -41,7 +42,7 @@ def lower(graph: Graph, machine: Machine) -> Program:
     for node, buffer in zip(graph.outputs, outputs, strict=True):
         loops.label = graph.names[node]
         loops.store_exactly(loops.tensor(node), View.dense(buffer, node.shape))
-    return Program((trial,), outputs, tuple(loops.stages))
+    return Program(inputs, outputs, tuple(loops.stages))
 
 
 def _fused_nodes(graph: Graph) -> set[Node]:

@@ -26,6 +26,8 @@ def to_module(graph: Graph) -> fx.GraphModule:
     tracer = _Tracer(program)
     trials = tracer.create_proxy("placeholder", "trials", (), {})
     results: dict[Value, Any] = {graph.input: require_trial_shape(trials, graph.input.shape)}
+    for index, node in enumerate(graph.side_inputs):
+        results[node] = tracer.create_proxy("placeholder", f"side{index}", (), {})
     for constant in graph.constants:
         tensor = torch.from_numpy(np.array(constant.array, order="C"))
         if constant.role == "weight":

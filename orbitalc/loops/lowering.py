@@ -126,9 +126,8 @@ class Lowering:
             own = tensor(operand)
             if isinstance(own, Formula) and own.index == host.index and own.shape == shape:
                 return own.expr
-            if isinstance(operand, Constant) and operand.array.size == 1:
-                return Number(operand.array.item())
-            return None
+            number = as_number(operand) if isinstance(operand, Constant) else None
+            return None if number is None else Number(number)
 
         def fits(host: Formula) -> bool:
             """Whether the other operands can be read wherever the host's index goes."""
@@ -147,6 +146,11 @@ class Lowering:
 
 def as_formula(tensor: Tensor) -> Formula:
     return tensor.formula() if isinstance(tensor, View) else tensor
+
+
+def as_number(constant: Constant) -> float | None:
+    """The value of a constant that is written into the code, as a weight never is."""
+    return constant.array.item() if constant.role == "fixed" and constant.array.size == 1 else None
 
 
 def constant_view(array: Array) -> View:

@@ -244,3 +244,10 @@ class Program:
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
     stages: tuple[Stage, ...]
+
+    @cached_property
+    def constants(self) -> Mapping[Buffer, Array]:
+        """The values of each constant buffer, in the order of first use."""
+        kernels = (kernel for stage in self.stages for kernel in stage.kernels)
+        buffers = (access.buffer for kernel in kernels for access in kernel.accesses)
+        return {buffer: buffer.values for buffer in buffers if buffer.values is not None}

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from orbitalc.ops.layout import with_rank
 from orbitalc.ops.reader import OnnxNode, reads
 from orbitalc.ops.unary import Unary
 from orbitalc.ops.writer import OnnxWriter
+
+if TYPE_CHECKING:
+    from orbitalc.ops.term import Term
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,19 @@ class Binary(Op):
         if self.kind in ("Max", "Min") and isinstance(node.inputs[1], Constant):
             return loops.pointwise(node, lambda x, bound: call(self.kind.lower(), bound, x))
         return loops.pointwise(node, functools.partial(call, self.kind.lower()))
+
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        left, right = inputs
+        if self.kind in ("Add", "Sub"):
+            shares = flow, flow if self.kind == "Add" else -flow
+        elif self.kind == "Mul":
+            shares = flow * right, flow * left
+        elif self.kind == "Div":
+            shares = flow / right, -flow / right * result
+        else:
+            lead = left - right if self.kind == "Max" else right - left
+            shares = lead.if_negative(0.0, flow), lead.if_negative(flow, 0.0)
+        return [share.summed_to(x.shape) for share, x in zip(shares, inputs, strict=True)]
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         return filters.align(node)

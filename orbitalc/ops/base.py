@@ -14,6 +14,7 @@ from orbitalc.graph import FLOAT32, Array, Node, Shape, Value
 if TYPE_CHECKING:
     from orbitalc.loops.lowering import Lowering, Tensor
     from orbitalc.ops.filters import FilterTrace, Labels
+    from orbitalc.ops.term import Term
     from orbitalc.ops.writer import OnnxWriter
 
 Axes = tuple[int | None, ...]
@@ -68,6 +69,10 @@ class Op:
 
     def lower(self, node: Node, loops: Lowering) -> Tensor:
         """The same as loops over one trial."""
+        raise NotImplementedError
+
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        """Each input's share of `flow`, the gradient at the result. Trailing constants get none."""
         raise NotImplementedError
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:

@@ -5,20 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from orbitalc.graph import Node, Shape
+from orbitalc.graph import Array, Constant, Node, Shape
 from orbitalc.loops.lowering import Lowering, Tensor
 from orbitalc.loops.nest import fold, loop
 from orbitalc.loops.tensors import Formula, replaced
 from orbitalc.ops.base import Kept, Op, require
 from orbitalc.ops.filters import FilterTrace, Labels, Mixing
-from orbitalc.ops.layout import kept_shape, rearrange, reshape
+from orbitalc.ops.indexing import pad, take
+from orbitalc.ops.layout import kept_shape, merged, rearrange, reshape
 from orbitalc.ops.reader import OnnxNode, reads
 from orbitalc.ops.window import Window, WindowOp, on_planes, read_windows
 from orbitalc.ops.writer import OnnxWriter
+
+if TYPE_CHECKING:
+    from orbitalc.ops.term import Term
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,37 @@ class Conv(WindowOp):
         inner = 2 if node.shape[2] > 1 else int(np.argmax(node.shape))
         return Formula(node.shape, (output, row, sample), total, inner)
 
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        return [flow.then(self.transposed, result.node.constants[0], inputs[0].shape)]
+
+    def transposed(self, flow: Node, weight: Constant, shape: Shape) -> Node:
+        """The adjoint, which gives `shape`. It is a convolution too.
+
+        Along a strided axis, each phase of the stride is a filter of its own, so no zeros are
+        multiplied.
+        """
+        kernel = weight.array.reshape(self.groups, -1, *weight.shape[1:])
+        windows, margins, phases = [], [], []
+        for axis, window in enumerate(self.windows, 1):
+            stride = window.span if flow.shape[axis] == 1 else window.stride
+            kernel = _in_phases(kernel, 2 * axis + 1, window, stride)
+            turned = Window(kernel.shape[2 * axis + 1], 1, window.dilation if stride == 1 else 1)
+            # In strides, the part of the padded input that is wanted, and the most that is reached.
+            first, stop = window.ahead // stride, -(-(window.ahead + shape[axis]) // stride)
+            ahead, behind = turned.span - 1 - first, stop - flow.shape[axis]
+            flow = pad(flow, axis, min(ahead, 0), min(behind, 0))
+            windows.append(replace(turned, ahead=max(ahead, 0), behind=max(behind, 0)))
+            margins.append(window.ahead % stride)
+            phases.append(stride)
+        kernel = kernel.transpose(0, 2, 4, 6, 1, 3, 5)[..., ::-1, ::-1]
+        turned_weight = weight.holding(kernel.reshape(-1, *kernel.shape[4:]))
+        x = Conv(windows[0], windows[1], self.groups)(flow, turned_weight)
+        x = rearrange(reshape(x, (shape[0], *phases, *x.shape[1:])), [0, 3, 1, 4, 2])
+        x = merged(merged(x, 3), 1)
+        for axis, margin in enumerate(margins, 1):
+            x = take(x, axis, range(margin, margin + shape[axis]))
+        return x
+
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         """Groups must stay equal in size. That one rule covers dense, grouped and depthwise.
 
@@ -109,6 +144,15 @@ class Conv(WindowOp):
         _, depth, rows, taps = kept_shape(inputs[1])
         groups = kept_shape(inputs[0])[0] // depth
         return Conv(replace(self.rows, taps=rows), replace(self.time, taps=taps), groups)
+
+
+def _in_phases(kernel: Array, axis: int, window: Window, stride: int) -> Array:
+    """Splits an axis of taps into whole strides and the phases within one."""
+    if stride > 1:
+        dense = np.zeros(replaced(kernel.shape, axis, window.span + -window.span % stride))
+        dense[(*[slice(None)] * axis, slice(0, window.span, window.dilation))] = kernel
+        kernel = dense
+    return kernel.reshape(*kernel.shape[:axis], -1, stride, *kernel.shape[axis + 1 :])
 
 
 @reads("Conv")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,14 +14,18 @@ from orbitalc.graph import Constant, Node, Shape, Value
 from orbitalc.loops.lowering import Lowering, Tensor
 from orbitalc.loops.nest import index_over, loop
 from orbitalc.loops.tensors import Formula, replaced
-from orbitalc.ops.arithmetic import one_trial_of
+from orbitalc.ops.arithmetic import Binary, one_trial_of
 from orbitalc.ops.base import Axes, AxisOp, Kept, Op, require
 from orbitalc.ops.filters import FilterTrace, Labels, relabelled
-from orbitalc.ops.layout import reshape
+from orbitalc.ops.layout import merged, rearrange, reshape
 from orbitalc.ops.reader import OnnxNode, reads
+from orbitalc.ops.reduce import reduce
 from orbitalc.ops.writer import OnnxWriter
 
-_MOST_PATCHES = 4096
+if TYPE_CHECKING:
+    from orbitalc.ops.term import Term
+
+_MOST_PATCHES, _LONG_REPEAT = 4096, 16
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,9 @@ class Slice(AxisOp):
         return loops.view(node.source).sliced(
             self.axis, self.start, node.shape[self.axis], self.step
         )
+
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        return [flow.then(placed, self.axis, self.start, self.step, inputs[0].shape[self.axis])]
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         labels = filters[node.source]
@@ -86,6 +94,9 @@ class Gather(AxisOp):
             index[self.axis] = row * patch.length + column + patch.position
             loops.store(Formula(node.shape, tuple(index), value, source.inner), result)
         return result
+
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        return [flow.then(_scatter_add, self.axis, self.indices, inputs[0].shape[self.axis])]
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         labels = filters[node.source]
@@ -130,6 +141,10 @@ class Concat(AxisOp):
             loops.store(part, result.sliced(self.axis, start, part.shape[self.axis]))
         return replace(result, shape=node.shape)
 
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        bounds = itertools.pairwise([0, *itertools.accumulate(x.shape[self.axis] for x in inputs)])
+        return [flow.then(take, self.axis, range(*bound)) for bound in bounds]
+
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         parts = [
             filters[x][self.axis] if isinstance(x, Node) else np.zeros(x.shape[self.axis], int)
@@ -167,6 +182,9 @@ class Pad(AxisOp):
 
     def lower(self, node: Node, loops: Lowering) -> Tensor:
         return loops.padded(loops.tensor(node.source), self._margins(node), self.fill)
+
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        return [flow.then(pad, self.axis, -self.ahead, -self.behind)]
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         labels = filters[node.source]
@@ -223,6 +241,29 @@ def pad(x: Node, axis: int, ahead: int, behind: int, fill: float = 0.0, name: st
     x = take(x, axis, range(max(-ahead, 0), x.shape[axis] - max(-behind, 0)), name)
     ahead, behind = max(ahead, 0), max(behind, 0)
     return Pad(axis, ahead, behind, fill)(x, name=name) if ahead or behind else x
+
+
+def placed(x: Node, axis: int, start: int, step: int, size: int) -> Node:
+    """`size` positions that hold x at `start`, `start + step` and so on, and zeros elsewhere."""
+    if step > 1:
+        axes = [*range(axis + 1), None, *range(axis + 1, len(x.shape))]
+        x = merged(pad(rearrange(x, axes), axis + 1, 0, step - 1), axis)
+    return pad(x, axis, start, size - start - x.shape[axis])
+
+
+def _scatter_add(x: Node, axis: int, indices: Sequence[int], size: int) -> Node:
+    """Adds position i of x into position `indices[i]`, as one gather for each time one recurs."""
+    parts, readers, start = [x], [list[int]() for _ in range(size)], 0
+    for index, repeats in itertools.groupby(indices):
+        run = range(start, start := start + len(list(repeats)))
+        if len(run) >= _LONG_REPEAT:
+            readers[index].append(len(indices) + len(parts) - 1)
+            parts.append(reduce("Sum", take(x, axis, run), [axis]))
+        else:
+            readers[index] += run
+    x = pad(Concat(axis)(*parts) if len(parts) > 1 else x, axis, 0, 1)
+    layers = itertools.zip_longest(*readers, fillvalue=x.shape[axis] - 1)
+    return functools.reduce(Binary("Add"), (take(x, axis, layer) for layer in layers))
 
 
 @reads("Slice")

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from orbitalc.ops.base import Axes, Kept, Op, broadcast_shape, require
 from orbitalc.ops.filters import FilterTrace, Labels, spread
 from orbitalc.ops.reader import OnnxNode, reads
 from orbitalc.ops.writer import OnnxWriter
+
+if TYPE_CHECKING:
+    from orbitalc.ops.term import Term
 
 V = TypeVar("V", bound=Value)
 
@@ -77,6 +80,9 @@ class Rearrange(Op):
                 tensor = loops.view(node.source)
         return tensor.rearranged(self.axes)
 
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        return [flow.rearranged(self.inverse(len(inputs[0].shape)))]
+
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         labels = filters[node.source]
         return tuple(np.zeros(1, int) if axis is None else labels[axis] for axis in self.axes)
@@ -103,6 +109,9 @@ class Reshape(Op):
         buffer = Buffer(node.size)
         loops.store(loops.view(node.source), View.dense(buffer, node.source.shape))
         return View.dense(buffer, self.shape)
+
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        return [flow.reshaped(*inputs[0].shape)]
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         before, labels = node.source.shape, list(filters.unlabelled(self.shape))
@@ -146,6 +155,9 @@ class Expand(Op):
 
     def lower(self, node: Node, loops: Lowering) -> Tensor:
         return loops.view(node.source).broadcast(node.shape)
+
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        return [flow.summed_to(inputs[0].shape)]
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         return spread(filters[node.source], node.shape)
@@ -195,6 +207,12 @@ def reshape(x: Node, shape: Sequence[int]) -> Node:
     if isinstance(x.op, Reshape) or (isinstance(x.op, Rearrange) and not x.op.permutes):
         return reshape(x.source, shape)
     return Reshape(shape)(x)
+
+
+def merged(x: Node, axis: int) -> Node:
+    """Joins an axis and the one after it."""
+    shape = x.shape
+    return reshape(x, (*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]))
 
 
 def with_rank(value: V, rank: int) -> V:

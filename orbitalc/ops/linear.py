@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from orbitalc.ops.filters import FilterTrace, Labels, Mixing, spread
 from orbitalc.ops.layout import rearrange, swap_last, with_rank
 from orbitalc.ops.reader import OnnxNode, reads
 from orbitalc.ops.writer import OnnxWriter
+
+if TYPE_CHECKING:
+    from orbitalc.ops.term import Term
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,9 @@ class Linear(LastAxisOp):
         total = fold("add", [inner], product, bias[0].at(index[-1]) if bias else None)
         return Formula(node.shape, index, total, _vector_axis(x, loops.lanes))
 
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        return [flow.then(Linear(), swap_last(inputs[1].value))]
+
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         *leading, inputs = filters[node.source]
         outputs = filters.create(node, node.shape[-1])
@@ -99,6 +106,11 @@ class MatMul(Op):
         *batch, row, column = index
         total = fold("add", [inner], left.at(*batch, row, inner) * right.at(*batch, inner, column))
         return Formula(node.shape, index, total, along)
+
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        left, right = (swap_last(x.value) for x in inputs)
+        shares = flow.then(self, right), flow.then(lambda flow: self(left, flow))
+        return [share.summed_to(x.shape) for share, x in zip(shares, inputs, strict=True)]
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         left, right = node.inputs

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -21,6 +22,9 @@ from orbitalc.ops.reader import OnnxNode, reads
 from orbitalc.ops.reduce import folded, reduce
 from orbitalc.ops.unary import Unary
 from orbitalc.ops.writer import OnnxWriter
+
+if TYPE_CHECKING:
+    from orbitalc.ops.term import Term
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,9 @@ class BatchNorm(Op):
         operands: list[Node | View] = [node.source, *map(constant_view, self.affine(node))]
         return loops.combined(node.shape, operands, lambda x, factor, offset: x * factor + offset)
 
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        return [flow * self.affine(result.node)[0]]
+
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         for position in range(1, 5):
             filters.bind(node, position, filters[node.source][:1])
@@ -101,6 +108,13 @@ class LayerNorm(LastAxisOp):
             shape, operands, lambda x, mean, a, b, *shift: sum(shift, (x - mean) * a * b)
         )
 
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        x, last = inputs[0], len(flow.shape) - 1
+        gap, flow = x - x.reduced("Mean", last), flow * inputs[1]
+        inverse = ((gap * gap).reduced("Mean", last) + self.epsilon).apply("Pow", -0.5)
+        along_gap = (flow * gap).reduced("Mean", last) * inverse * inverse
+        return [(flow - flow.reduced("Mean", last) - gap * along_gap) * inverse]
+
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         filters.freeze(node, filters[node.source][-1], why="normalizes across them")
         return filters[node.source]
@@ -130,6 +144,11 @@ class Softmax(AxisOp):
         stored = loops.stored(powers)
         share = loops.stored(folded(stored, "add", self.axis, lambda y: call("div", 1.0, y)))
         return loops.combined(shape, [stored, share], lambda power, share: power * share)
+
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        if self.log:
+            return [flow - result.apply("Exp") * flow.reduced("Sum", self.axis)]
+        return [result * (flow - (flow * result).reduced("Sum", self.axis))]
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         filters.freeze(node, filters[node.source][self.axis], why="normalizes across them")

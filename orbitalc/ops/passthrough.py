@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -15,6 +15,9 @@ from orbitalc.ops.base import Op, require
 from orbitalc.ops.filters import FilterTrace, Labels
 from orbitalc.ops.reader import OnnxNode, reads
 from orbitalc.ops.writer import OnnxWriter
+
+if TYPE_CHECKING:
+    from orbitalc.ops.term import Term
 
 FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 
@@ -37,6 +40,9 @@ class Dropout(Op):
 
     def lower(self, node: Node, loops: Lowering) -> Tensor:
         return loops.tensor(node.source)
+
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        return [flow]
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         return filters[node.source]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,10 +17,14 @@ from orbitalc.ops.arithmetic import binary
 from orbitalc.ops.base import require
 from orbitalc.ops.conv import Conv
 from orbitalc.ops.filters import FilterTrace, Labels
-from orbitalc.ops.indexing import pad
+from orbitalc.ops.indexing import pad, placed, take
+from orbitalc.ops.layout import Expand, merged, rearrange
 from orbitalc.ops.reader import OnnxNode, reads
 from orbitalc.ops.window import Window, WindowOp, on_planes, read_windows
 from orbitalc.ops.writer import OnnxWriter
+
+if TYPE_CHECKING:
+    from orbitalc.ops.term import Term
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,12 @@ class Pool(WindowOp):
         time = self.time
         return 1 if any(time.pads) or time.dilation > 1 else math.gcd(time.taps, time.stride)
 
+    @property
+    def _over_runs(self) -> Window:
+        return replace(
+            self.time, taps=self.time.taps // self.run, stride=self.time.stride // self.run
+        )
+
     def lower(self, node: Node, loops: Lowering) -> Tensor:
         function = "add" if self.average else "max"
         x, time = loops.tensor(node.source), self.time
@@ -62,7 +73,7 @@ class Pool(WindowOp):
             runs = as_formula(x).pooled(function, 2, self.run)
             runs = runs or loops.view(node.source).formula().pooled(function, 2, self.run)
             assert runs is not None
-            x, time = runs, Window(time.taps // self.run, time.stride // self.run)
+            x, time = runs, self._over_runs
         if not (self.rows.is_identity and time.is_identity):
             view = loops.padded(
                 x, [(0, 0), self.rows.pads, time.pads], 0.0 if self.average else -math.inf
@@ -74,6 +85,28 @@ class Pool(WindowOp):
         x = as_formula(x)
         return replace(x, expr=x.expr * (1 / math.prod(self.each("taps")))) if self.average else x
 
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        (x,) = inputs
+        if self.average:
+            return [(flow * (1 / math.prod(self.each("taps")))).then(self._spread, x.shape)]
+        if self.rows.is_identity or self.time.is_identity:
+            axis = 2 if self.rows.is_identity else 1
+            return [_to_maxima(flow, result, x, axis, self.windows[axis - 1])]
+        in_rows = x.then(replace(self, rows=Window()))
+        flow = _to_maxima(flow, result, in_rows, 1, self.rows)
+        return [_to_maxima(flow, in_rows, x, 2, self.time)]
+
+    def _spread(self, flow: Node, shape: Shape) -> Node:
+        """Adds each value into all of its window: once for each run, which then repeats it."""
+        time, runs = self._over_runs, shape[2] // self.run
+        if not (self.rows.is_identity and time.is_identity):
+            box = np.ones((shape[0], 1, self.rows.taps, time.taps), np.float32)
+            summing = Conv(self.rows, time, shape[0])
+            flow = summing.transposed(flow, Constant(box, "box", "fixed"), (*shape[:2], runs))
+        if self.run > 1:
+            flow = merged(Expand((*flow.shape, self.run))(rearrange(flow, [0, 1, 2, None])), 2)
+        return pad(flow, 2, 0, shape[2] - flow.shape[2])
+
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         labels = list(filters[node.source])
         for axis, window in enumerate(self.windows, 1):
@@ -81,6 +114,19 @@ class Pool(WindowOp):
                 filters.freeze(node, labels[axis], why="pools over them")
                 labels[axis] = np.zeros(node.shape[axis], int)
         return tuple(labels)
+
+
+def _to_maxima(flow: Term, peaks: Term, x: Term, axis: int, window: Window) -> Term:
+    """Gives each window's flow to the first of its largest elements."""
+    x, total = x.then(pad, axis, *window.pads, -math.inf), None
+    for start in range(0, window.span, window.dilation):
+        positions = range(start, x.shape[axis], window.stride)[: flow.shape[axis]]
+        shortfall = x.then(take, axis, positions) - peaks
+        share, flow = shortfall.if_negative(0.0, flow), shortfall.if_negative(flow, 0.0)
+        share = share.then(placed, axis, start, window.stride, x.shape[axis])
+        total = total + share if total else share
+    assert total is not None
+    return total.then(pad, axis, -window.ahead, -window.behind)
 
 
 def _rounded_up(window: Window, size: int) -> Window:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from orbitalc.ops.layout import rearrange
 from orbitalc.ops.reader import OnnxNode, reads
 from orbitalc.ops.unary import Unary
 from orbitalc.ops.writer import OnnxWriter
+
+if TYPE_CHECKING:
+    from orbitalc.ops.term import Term
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,15 @@ class Reduce(AxisOp):
         function = "add" if self.kind in ("Sum", "Mean") else self.kind.lower()
         size = node.source.shape[self.axis]
         return folded(x, function, self.axis, lambda y: y / size if self.kind == "Mean" else y)
+
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        (x,) = inputs
+        if self.kind in ("Sum", "Mean"):
+            return [
+                (flow * (1 / x.shape[self.axis] if self.kind == "Mean" else 1.0)).expanded(x.shape)
+            ]
+        wins = (x - result if self.kind == "Max" else result - x).if_negative(0.0, 1.0)
+        return [wins * (flow / wins.reduced("Sum", self.axis))]
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         labels = filters[node.source]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -19,10 +20,13 @@ from orbitalc.ops.layout import reshape, with_rank
 from orbitalc.ops.reader import OnnxNode, reads
 from orbitalc.ops.writer import OnnxWriter
 
+if TYPE_CHECKING:
+    from orbitalc.ops.term import Term
+
 
 @dataclass(frozen=True)
 class Select(Op):
-    """Inputs: a constant mask, the values where it is negative, and the values elsewhere."""
+    """Inputs: a test, the values where it is negative, and the values elsewhere."""
 
     pointwise: ClassVar[bool] = True
     aligned: ClassVar[bool] = True
@@ -31,14 +35,21 @@ class Select(Op):
         return broadcast_shape(*shapes)
 
     def write(self, node: Node, out: OnnxWriter) -> str:
-        mask = node.constants[0]
-        return out.add("Where", Constant(mask.array < 0, mask.name), *node.inputs[1:])
+        test, *choices = node.inputs
+        if isinstance(test, Node):
+            return out.add("Where", out.add("Less", test, 0.0), *choices)
+        return out.add("Where", Constant(test.array < 0, test.name), *choices)
 
     def torch(self, node: Node, *inputs: Any, training: bool = False) -> Any:
         return inputs[1].where(inputs[0] < 0, inputs[2])
 
     def lower(self, node: Node, loops: Lowering) -> Tensor:
         return loops.pointwise(node, partial(call, "if_negative"))
+
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        test = inputs[0]
+        shares = flow * 0.0, test.if_negative(flow, 0.0), test.if_negative(0.0, flow)
+        return [share.summed_to(x.shape) for share, x in zip(shares, inputs, strict=True)]
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         return filters.align(node)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from orbitalc.graph import Node
 from orbitalc.loops.lowering import Lowering, Tensor
@@ -15,15 +15,24 @@ from orbitalc.ops.filters import FilterTrace, Labels
 from orbitalc.ops.reader import OnnxNode, reads
 from orbitalc.ops.writer import OnnxWriter
 
+if TYPE_CHECKING:
+    from orbitalc.ops.term import Term
+
 _TANH_GELU = math.sqrt(2 / math.pi), 0.044715
+# Keeps a root's slope at 0 finite, so that it gives 0 and not NaN where no gradient flows.
+_SMALLEST_ROOT = 1e-18
 
 
 @dataclass(frozen=True)
 class _Function:
-    """`loops`, `torch` and `onnx` each take the operator's parameters last."""
+    """Each function takes the operator's parameters last. `slope` takes x and the result first.
+
+    A slope that needs only the result lets generated code forget x.
+    """
 
     loops: Callable[..., Expr]
     torch: Callable[..., Any]
+    slope: Callable[..., Term | float]
     attributes: Mapping[str, float] = field(default_factory=dict)
     onnx: Callable[..., str] | None = None  # for what is not one node with those attributes
 
@@ -92,52 +101,121 @@ def _write_power(out: OnnxWriter, x: Node, exponent: float) -> str:
     return out.add("Mul", x, x) if exponent == 2 else out.add("Pow", x, exponent)
 
 
-def _primitive(name: str) -> _Function:
-    return _Function(lambda x: call(name, x), lambda f, x: getattr(x, name)())
+def _if_positive(x: Term, yes: float, no: float) -> Term:
+    return (0.0 - x).if_negative(yes, no)
+
+
+def _elu_slope(x: Term, y: Term, alpha: float, gamma: float = 1.0) -> Term:
+    return (y if min(alpha, gamma) > 0 else x).if_negative(y + alpha * gamma, gamma)
+
+
+def _inside(x: Term, low: float, high: float) -> Term | float:
+    below_high = 1.0 if high == math.inf else (high - x).if_negative(0.0, 1.0)
+    return below_high if low == -math.inf else (x - low).if_negative(0.0, below_high)
+
+
+def _power_slope(x: Term, y: Term, exponent: float) -> Term | float:
+    if exponent in (0, 1):
+        return exponent
+    base = x.at_least(_SMALLEST_ROOT**2) if 0 < exponent < 1 else x
+    return base.apply("Pow", exponent - 1) * exponent
+
+
+def _gelu_slope(x: Term, y: Term) -> Term:
+    density = (x * x * -0.5).apply("Exp") * (1 / math.sqrt(2 * math.pi))
+    return (x * math.sqrt(0.5)).apply("Erf") * 0.5 + 0.5 + x * density
+
+
+def _tanh_gelu_slope(x: Term, y: Term) -> Term:
+    scale, cubic = _TANH_GELU
+    gate = (x * (x * x * cubic + 1.0) * (2 * scale)).apply("Sigmoid")
+    return gate + y * (1.0 - gate) * (x * x * (3 * cubic) + 1.0) * (2 * scale)
+
+
+def _mish_slope(x: Term, y: Term) -> Term:
+    gate = x.apply("Softplus").apply("Tanh")
+    return gate + x * (1.0 - gate * gate) * x.apply("Sigmoid")
+
+
+def _primitive(name: str, slope: Callable[..., Term | float]) -> _Function:
+    return _Function(lambda x: call(name, x), lambda f, x: getattr(x, name)(), slope)
 
 
 # The torch column gets `torch.nn.functional` first, so that this module never imports torch.
 _FUNCTIONS = {
-    **{name: _primitive(name.lower()) for name in ("Abs", "Erf", "Exp", "Log", "Neg", "Sqrt")},
-    "Tanh": _primitive("tanh"),
+    "Abs": _primitive("abs", lambda x, y: x.if_negative(-1.0, _if_positive(y, 1.0, 0.0))),
+    "Erf": _primitive("erf", lambda x, y: (-x * x).apply("Exp") * (2 / math.sqrt(math.pi))),
+    "Exp": _primitive("exp", lambda x, y: y),
+    "Log": _primitive("log", lambda x, y: x.apply("Reciprocal")),
+    "Neg": _primitive("neg", lambda x, y: -1.0),
+    "Sqrt": _primitive("sqrt", lambda x, y: y.at_least(_SMALLEST_ROOT).apply("Reciprocal") * 0.5),
+    "Tanh": _primitive("tanh", lambda x, y: 1.0 - y * y),
     "Celu": _Function(
         lambda x, alpha: _elu(x * (1 / alpha), 1) * alpha,
         lambda f, x, alpha: f.celu(x, alpha),
+        lambda x, y, alpha: x.if_negative(y / alpha + 1.0, 1.0),
         {"alpha": 1.0},
     ),
-    "Clip": _Function(_clip, lambda f, x, low, high: x.clamp(low, high), onnx=_write_clip),
-    "Elu": _Function(_elu, lambda f, x, alpha: f.elu(x, alpha), {"alpha": 1.0}),
+    "Clip": _Function(
+        _clip,
+        lambda f, x, low, high: x.clamp(low, high),
+        lambda x, y, low, high: _inside(x, low, high),
+        onnx=_write_clip,
+    ),
+    "Elu": _Function(_elu, lambda f, x, alpha: f.elu(x, alpha), _elu_slope, {"alpha": 1.0}),
     "Gelu": _Function(
         lambda x: x * (call("erf", x * math.sqrt(0.5)) * 0.5 + 0.5),
         lambda f, x: f.gelu(x),
+        _gelu_slope,
         onnx=lambda out, x: _write_gelu(out, x, out.add("Erf", out.add("Div", x, math.sqrt(2)))),
     ),
     "HardSigmoid": _Function(
         lambda x, alpha, beta: _clip(x * alpha + beta, 0.0, 1.0),
         lambda f, x, alpha, beta: (x * alpha + beta).clamp(0.0, 1.0),
+        lambda x, y, alpha, beta: _inside(x * alpha + beta, 0.0, 1.0) * alpha,
         {"alpha": 0.2, "beta": 0.5},
     ),
     "HardSwish": _Function(
-        lambda x: x * _clip(x * (1 / 6) + 0.5, 0.0, 1.0), lambda f, x: f.hardswish(x)
+        lambda x: x * _clip(x * (1 / 6) + 0.5, 0.0, 1.0),
+        lambda f, x: f.hardswish(x),
+        lambda x, y: (x + 3.0).if_negative(0.0, (3.0 - x).if_negative(1.0, x / 3.0 + 0.5)),
     ),
-    "LeakyRelu": _Function(_leaky_relu, lambda f, x, a: f.leaky_relu(x, a), {"alpha": 0.01}),
+    "LeakyRelu": _Function(
+        _leaky_relu,
+        lambda f, x, alpha: f.leaky_relu(x, alpha),
+        lambda x, y, alpha: _if_positive(y if alpha > 0 else x, 1.0, alpha),
+        {"alpha": 0.01},
+    ),
     "Mish": _Function(
         lambda x: x * call("tanh", _softplus(x)),
         lambda f, x: f.mish(x),
+        _mish_slope,
         onnx=lambda out, x: out.add("Mul", x, out.add("Tanh", out.add("Softplus", x))),
     ),
-    "Pow": _Function(_power, lambda f, x, exponent: x**exponent, onnx=_write_power),
-    "Reciprocal": _Function(lambda x: call("div", 1.0, x), lambda f, x: x.reciprocal()),
-    "Relu": _Function(lambda x: call("max", 0.0, x), lambda f, x: f.relu(x)),
+    "Pow": _Function(_power, lambda f, x, exponent: x**exponent, _power_slope, onnx=_write_power),
+    "Reciprocal": _Function(
+        lambda x: call("div", 1.0, x), lambda f, x: x.reciprocal(), lambda x, y: -y * y
+    ),
+    "Relu": _Function(
+        lambda x: call("max", 0.0, x),
+        lambda f, x: f.relu(x),
+        lambda x, y: _if_positive(y, 1.0, 0.0),
+    ),
     "Selu": _Function(
         lambda x, alpha, gamma: _elu(x, alpha) * gamma,
         lambda f, x, alpha, gamma: f.elu(x, alpha) * gamma,
+        _elu_slope,
         {"alpha": 1.6732632423543772, "gamma": 1.0507009873554805},
     ),
-    "Sigmoid": _Function(_sigmoid, lambda f, x: x.sigmoid()),
-    "Softplus": _Function(_softplus, lambda f, x: f.softplus(x)),
+    "Sigmoid": _Function(
+        _sigmoid, lambda f, x: x.sigmoid(), lambda x, y: y * (-x).apply("Sigmoid")
+    ),
+    "Softplus": _Function(_softplus, lambda f, x: f.softplus(x), lambda x, y: x.apply("Sigmoid")),
     "TanhGelu": _Function(
-        _tanh_gelu, lambda f, x: f.gelu(x, approximate="tanh"), onnx=_write_tanh_gelu
+        _tanh_gelu,
+        lambda f, x: f.gelu(x, approximate="tanh"),
+        _tanh_gelu_slope,
+        onnx=_write_tanh_gelu,
     ),
 }
 
@@ -166,6 +244,13 @@ class Unary(Op):
 
     def lower(self, node: Node, loops: Lowering) -> Tensor:
         return loops.pointwise(node, lambda x: _FUNCTIONS[self.kind].loops(x, *self.parameters))
+
+    def slope(self, x: Term, y: Term) -> Term | float:
+        """The derivative at x, where the result is y."""
+        return _FUNCTIONS[self.kind].slope(x, y, *self.parameters)
+
+    def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
+        return [flow * self.slope(inputs[0], result)]
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         return filters[node.source]

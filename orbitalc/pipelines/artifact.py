@@ -15,7 +15,7 @@ from typing import Any
 
 from orbitalc.errors import InputError
 from orbitalc.targets import get_target
-from orbitalc.targets.base import Runner
+from orbitalc.targets.base import Runner, thread_count
 
 FORMAT_VERSION = 1
 REPORT_FILE = "report.json"
@@ -73,15 +73,8 @@ class Artifact:
         return [name for name, sha in listed if name not in present or _sha(present[name]) != sha]
 
     def runner(self, threads: int | None = None) -> Runner:
-        if threads is None:
-            threads = (
-                len(os.sched_getaffinity(0))
-                if hasattr(os, "sched_getaffinity")
-                else os.cpu_count() or 1
-            )
-        if threads < 1:
-            raise InputError(f"threads must be at least 1, not {threads}")
-        return get_target(self.report["target"]).open(self.path, self.report["details"], threads)
+        target = get_target(self.report["target"])
+        return target.open(self.path, self.report["details"], thread_count(threads))
 
 
 def seal(folder: Path, report: Report) -> Report:

@@ -19,20 +19,27 @@ from orbitalc.targets.cpu.toolchain import system_toolchain
 
 def cached_library(model: Path, machine: Machine, generate: Callable[[], CSource]) -> Path:
     """The library for this model file, calling `generate` only if there is none yet."""
-    toolchain = system_toolchain()
-    key = hashlib.sha256(model.read_bytes())
-    key.update(repr((machine, toolchain, _generator_digest())).encode())
+
+    def build(folder: Path) -> list[Path]:
+        source = generate()
+        source.write(folder)
+        return [system_toolchain().build_extension(source.write_python_bridge(folder))]
+
+    return cached_build(model.read_bytes() + repr(machine).encode(), build)
+
+
+def cached_build(identity: bytes, build: Callable[[Path], list[Path]]) -> Path:
+    """The library with this identity. `build` makes it in a folder, if there is none yet.
+
+    `build` returns the files to keep, the library last. They differ only in their suffixes.
+    """
+    key = hashlib.sha256(identity + repr((system_toolchain(), _generator_digest())).encode())
     library = cache_folder("cpu") / f"{key.hexdigest()[:32]}.so"
     if not library.exists():
         with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
-            build_library(generate(), Path(scratch)).replace(library)
+            for file in build(Path(scratch)):
+                file.replace(library.with_suffix(file.suffix))
     return library
-
-
-def build_library(source: CSource, folder: Path) -> Path:
-    source.write(folder)
-    system_toolchain().build_extension(source.write_python_bridge(folder), folder / "model.so")
-    return folder / "model.so"
 
 
 @cache

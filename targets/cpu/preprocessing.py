@@ -2,33 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from pathlib import Path
 
-import jinja2
-
-from orbitalc.codegen.c_program import c_comment
 from orbitalc.data import Preprocessing
 from orbitalc.graph import Array
+from orbitalc.targets.cpu.source import write_template
 
 
 def write_preprocessing(steps: Preprocessing, folder: Path, prefix: str) -> None:
     """Writes preprocess.h and preprocess.c, which stand apart from the model's files."""
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__), keep_trailing_newline=True
-    )
-    templates.filters.update(comment=c_comment, doubles=_doubles)
     sections = _with_rest_states(steps.filter.sections) if steps.filter else []
     padding = steps.filter.padding if steps.filter else 0
     for name in ("preprocess.h", "preprocess.c"):
-        text = templates.get_template(name).render(
-            prefix=prefix, steps=steps, sections=sections, padding=padding
-        )
-        (folder / name).write_text(text, encoding="ascii")
-
-
-def _doubles(values: Iterable[float]) -> str:
-    return ", ".join(repr(float(value)) for value in values)
+        write_template(name, folder, prefix=prefix, steps=steps, sections=sections, padding=padding)
 
 
 def _with_rest_states(sections: Array) -> list[list[float]]:

@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
-import os
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +14,10 @@ from orbitalc.analysis.cost import cost_of
 from orbitalc.data import as_batch
 from orbitalc.graph import FLOAT32, Array, Graph
 from orbitalc.targets.base import Runner
+from orbitalc.targets.cpu.threads import aligned_floats, share_out
 
 # Waking a thread takes about as long as this many multiply-adds.
 _WORK_PER_THREAD = 4_000_000
-_CACHE_LINE = 64
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since a fork does not copy threads."""
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="orbitalc")
 
 
 class CpuRunner(Runner):
@@ -64,26 +54,19 @@ class CpuRunner(Runner):
         count = len(trials)
         outputs = [np.empty((count, *shape), FLOAT32) for shape in self._output_shapes]
         threads = max(min(self._threads, count, count * self._work // _WORK_PER_THREAD), 1)
-        # Threads draw pieces as they go, so a core that is busy elsewhere holds up no other.
         piece = max(count if threads == 1 else count // (4 * threads), 1)
-        starts = itertools.count(0, piece)
 
-        def work() -> None:
+        def work(pieces: Iterator[slice]) -> None:
             workspace = self._workspace()
-            while (start := next(starts)) < count:
-                self._function(*(x[start : start + piece] for x in (trials, *outputs)), workspace)
+            for rows in pieces:
+                self._function(*(x[rows] for x in (trials, *outputs)), workspace)
             self._idle_workspaces.append(workspace)
 
-        others = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
-        work()
-        for other in others:
-            if not other.cancel():
-                other.result()
+        share_out(count, piece, threads, work)
         return outputs
 
     def _workspace(self) -> memoryview:
         try:
             return self._idle_workspaces.pop()
         except IndexError:
-            memory = np.zeros(self._workspace_bytes + _CACHE_LINE, np.uint8)
-            return memory[-memory.ctypes.data % _CACHE_LINE :].data
+            return aligned_floats(self._workspace_bytes // 4).data

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -15,6 +16,12 @@ from orbitalc.codegen.machine import Machine
 from orbitalc.graph import Array, Graph
 
 _BYTES_PER_LINE = 1024
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__), keep_trailing_newline=True
+)
+_TEMPLATES.filters.update(
+    comment=c_comment, doubles=lambda values: ", ".join(repr(float(value)) for value in values)
+)
 
 
 def c_prefix(name: str) -> str:
@@ -41,31 +48,29 @@ class CSource:
         ]
         parameters = ["const float *input", *(f"float *{name}" for name in outputs)]
         parameters += ["size_t trials", f"{prefix}_workspace *workspace"]
-        self._templates = jinja2.Environment(
-            loader=jinja2.PackageLoader(__package__), keep_trailing_newline=True
-        )
-        self._templates.globals.update(
-            prefix=prefix,
-            machine=machine,
-            program=self._program,
-            ports=ports,
-            parameters=", ".join(parameters),
-        )
+        self._facts = {
+            "prefix": prefix,
+            "machine": machine,
+            "program": self._program,
+            "ports": ports,
+            "parameters": ", ".join(parameters),
+        }
 
     def write(self, folder: Path) -> None:
         """Writes model.h, model.c and model_constants.inc."""
-        self._render("model.h", folder)
-        self._render("model.c", folder)
+        write_template("model.h", folder, **self._facts)
+        write_template("model.c", folder, **self._facts)
         with (folder / "model_constants.inc").open("wb") as file:
             file.writelines(_string_literal(self._program.constants))
 
     def write_python_bridge(self, folder: Path) -> Path:
         """Writes a file that includes model.c, and returns its path."""
-        return self._render("python_bridge.c", folder)
+        return write_template("python_bridge.c", folder, **self._facts)
 
-    def _render(self, name: str, folder: Path) -> Path:
-        (folder / name).write_text(self._templates.get_template(name).render(), encoding="ascii")
-        return folder / name
+
+def write_template(name: str, folder: Path, **facts: Any) -> Path:
+    (folder / name).write_text(_TEMPLATES.get_template(name).render(facts), encoding="ascii")
+    return folder / name
 
 
 def _string_literal(values: Array) -> Iterator[bytes]:

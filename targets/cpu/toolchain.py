@@ -30,15 +30,17 @@ class Toolchain:
         known = {"__AVX512F__": "avx512", "__AVX2__": "avx2", "__ARM_NEON": "neon"}
         return MACHINES[next((known[macro] for macro in known if self.defines(macro)), "sse")]
 
-    def build_extension(self, source: Path, library: Path) -> None:
+    def build_extension(self, source: Path) -> Path:
         """A shared library that finds Python's functions in the process that loads it."""
+        library = source.resolve().with_suffix(".so")
         flags = ["-O2", "-ffp-contract=fast", "-fPIC", "-shared"]
         if self.defines("__APPLE__"):
             flags += ["-undefined", "dynamic_lookup"]
         if not self.defines("__clang__"):
             # The loops are vectorized already, and GCC's tuning for Zen would split multiply-adds.
             flags += ["-fno-tree-vectorize", "--param=avoid-fma-max-bits=0"]
-        _run([*self.command, *flags, str(source.resolve()), "-o", str(library.resolve())])
+        _run([*self.command, *flags, str(source.resolve()), "-o", str(library)])
+        return library
 
 
 def system_toolchain() -> Toolchain:

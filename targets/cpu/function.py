@@ -1,0 +1,73 @@
+"""A graph as machine code that takes its weights at run time.
+
+Graphs that differ only in their weights share one build, which is what lets training attack a new
+model at every step.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from orbitalc.codegen.c_program import port_names, render_program
+from orbitalc.codegen.lower import lower
+from orbitalc.codegen.machine import Machine
+from orbitalc.graph import Array, Graph
+from orbitalc.loops.lowering import as_number
+from orbitalc.loops.nest import Program
+from orbitalc.targets.cpu.library import cached_build
+from orbitalc.targets.cpu.source import write_template
+from orbitalc.targets.cpu.threads import aligned_floats
+from orbitalc.targets.cpu.toolchain import system_toolchain
+
+
+@dataclass(frozen=True, eq=False)
+class NativeFunction:
+    """`address` is that of `run` in function.c."""
+
+    address: int
+    constants: Array
+    arena_floats: int
+
+
+def compile_function(graph: Graph) -> NativeFunction:
+    machine = system_toolchain().machine
+    program = lower(graph, machine)
+    path = cached_build(_structure(graph), lambda folder: _build(program, machine, folder))
+    library, layout = ctypes.CDLL(str(path)), np.load(path.with_suffix(".npy"))
+    library.arena_floats.restype = ctypes.c_size_t
+    constants = aligned_floats(len(layout))
+    if program.constants:
+        np.concatenate(list(program.constants.values())).take(layout, out=constants, mode="clip")
+    address = ctypes.cast(library.run, ctypes.c_void_p).value
+    assert address
+    return NativeFunction(address, constants, library.arena_floats())
+
+
+def _structure(graph: Graph) -> bytes:
+    """Everything about a graph that its code depends on."""
+    values = (*graph.inputs, *graph.constants, *graph.nodes)
+    number = {value: at for at, value in enumerate(values)}
+    facts = (
+        [node.shape for node in graph.inputs],
+        [(constant.shape, as_number(constant)) for constant in graph.constants],
+        [(node.op, [number[x] for x in node.inputs]) for node in graph.nodes],
+        [number[node] for node in graph.outputs],
+    )
+    return repr(facts).encode()
+
+
+def _build(program: Program, machine: Machine, folder: Path) -> list[Path]:
+    """Renders each weight's position in place of its value, which shows where the code reads it."""
+    bounds = np.cumsum([0, *(buffer.size for buffer in program.constants)])
+    positions = np.split(np.arange(bounds[-1], dtype=np.int32), bounds[1:-1])
+    rendered = render_program(
+        program, machine, dict(zip(program.constants, positions, strict=False))
+    )
+    np.save(folder / "layout.npy", rendered.constants.astype(np.int32))
+    ports = port_names(program).values()
+    source = write_template("function.c", folder, machine=machine, program=rendered, ports=ports)
+    return [folder / "layout.npy", system_toolchain().build_extension(source)]
