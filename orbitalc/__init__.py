@@ -6,18 +6,10 @@ from typing import TYPE_CHECKING, Any
 from orbitalc.errors import CheckError, InputError, MissingToolError, ModelError, OrbitalcError
 
 if TYPE_CHECKING:
-    from orbitalc.api import (
-        bench,
-        compile,
-        inspect,
-        list_targets,
-        load,
-        predict,
-        preprocess,
-        to_torch,
-        train,
-        verify,
-    )
+    from orbitalc.api.attacking import attack, evaluate
+    from orbitalc.api.compiling import bench, compile, inspect, list_targets, load, to_torch, verify
+    from orbitalc.api.learning import predict, preprocess, train
+    from orbitalc.robustness.torch_attack import TorchAttack
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,8 +18,11 @@ __all__ = [
     "MissingToolError",
     "ModelError",
     "OrbitalcError",
+    "TorchAttack",
+    "attack",
     "bench",
     "compile",
+    "evaluate",
     "inspect",
     "list_targets",
     "load",
@@ -37,12 +32,19 @@ __all__ = [
     "train",
     "verify",
 ]
+# Each loads on first use, so that `orbitalc --help` does not wait for NumPy.
+_HOMES = {
+    "api.attacking": ("attack", "evaluate"),
+    "api.compiling": ("bench", "compile", "inspect", "list_targets", "load", "to_torch", "verify"),
+    "api.learning": ("predict", "preprocess", "train"),
+    "robustness.torch_attack": ("TorchAttack",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    # The functions load on first use, so that `orbitalc --help` does not wait for NumPy.
-    if name in __all__:
-        return getattr(import_module("orbitalc.api"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"orbitalc.{home}"), name)
     raise AttributeError(f"module 'orbitalc' has no attribute {name!r}")
 
 

@@ -19,7 +19,7 @@ Model = Callable[[Array], Sequence[Array]]
 
 # The largest error allowed, as a share of the largest output.
 TOLERANCE = 1e-4
-_REFERENCE_BATCH = 3
+_REFERENCE_BATCH, _BATCH = 3, 48
 # ONNX Runtime's Sigmoid is off by about 1e-7 however small its result, so a confident "no" cannot
 # be matched relative to itself.
 _SMALLEST_PROBABILITY_SCALE = 0.01
@@ -28,6 +28,13 @@ _SMALLEST_PROBABILITY_SCALE = 0.01
 def graph_model(graph: Graph) -> Model:
     session = open_session(to_onnx(with_free_batch(graph)), optimize=False)
     return lambda trials: session.run(None, {graph.input_port.name: trials})
+
+
+def first_outputs(model: Model, inputs: Array) -> Array:
+    """One row for each input. It runs in batches, so that memory stays small."""
+    batches = np.split(inputs, range(_BATCH, len(inputs), _BATCH))
+    outputs = np.concatenate([model(batch)[0] for batch in batches])
+    return outputs.reshape(len(inputs), -1).astype(np.float32)
 
 
 def activations(graph: Graph, nodes: Sequence[Node], trials: Array) -> Iterator[dict[Node, Array]]:

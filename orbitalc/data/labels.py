@@ -47,7 +47,7 @@ def is_number(text: str) -> bool:
 def with_labels(trials: Trials, values: ArrayLike) -> Trials:
     """`values` holds one label, or one one-hot row, for each trial."""
     array: Array = np.asarray(values)
-    if array.ndim == 2 and array.shape[1] > 1 and _is_one_hot(array) and len(array) == len(trials):
+    if array.ndim == 2 and array.shape[1] > 1 and is_one_hot(array) and len(array) == len(trials):
         array = array.argmax(1)
     if array.size != len(trials):
         raise InputError(
@@ -61,7 +61,7 @@ def with_labels(trials: Trials, values: ArrayLike) -> Trials:
     return replace(trials, labels=np.array(texts, str), class_names=names)
 
 
-def _is_one_hot(array: Array) -> bool:
+def is_one_hot(array: Array) -> bool:
     return array.dtype.kind in "biuf" and bool(
         np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all()
     )

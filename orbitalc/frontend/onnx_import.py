@@ -82,7 +82,9 @@ def _trial_shape(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> Sha
     shown = " x ".join(str(dim.dim_value or dim.dim_param or "?") for dim in dims) or "unknown"
     declared = f"input {value.name!r} has shape {shown}"
     if given is not None:
-        if len(given) < len(shape):  # axes of size 1 may be left out
+        if dims and len(given) > len(shape):  # axes of size 1 may be added or left out
+            given = [n for n in given if n != 1]
+        if len(given) < len(shape):
             sizes = iter(given)
             given = [*(1 if n == 1 else next(sizes, 0) for n in shape), *sizes]
         fits = len(given) == len(shape) and all(

@@ -11,12 +11,9 @@ from orbitalc.analysis.logits import logits_graph
 from orbitalc.data import Data, Provenance, Reading, Trials, load_trials
 from orbitalc.data.labels import is_number, numbering
 from orbitalc.data.trials import listed
-from orbitalc.equivalence import Model
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Graph
 from orbitalc.pipelines.artifact import Report
-
-_BATCH = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +69,11 @@ class ModelData:
             raise InputError(f"there is no split {split!r}; choose from {', '.join(masks)}")
         return self._some(masks[split])
 
+    def training_rows(self) -> Array:
+        return self._some(self.is_training)
+
     def training_inputs(self) -> Array:
-        return self.inputs[self._some(self.is_training)]
+        return self.inputs[self.training_rows()]
 
     def _some(self, mask: Array) -> Array:
         if not mask.any():
@@ -112,13 +112,6 @@ def simulation_notes(provenance: Provenance, trials: Trials | None = None) -> li
 def score_count(graph: Graph) -> int:
     """How many classes the first output scores. A single score stands for two."""
     return logits_graph(graph).outputs[0].size
-
-
-def first_outputs(model: Model, inputs: Array) -> Array:
-    """One row for each input. It runs in batches, so that memory stays small."""
-    batches = np.split(inputs, range(_BATCH, len(inputs), _BATCH))
-    outputs = np.concatenate([model(batch)[0] for batch in batches])
-    return outputs.reshape(len(inputs), -1).astype(np.float32)
 
 
 def chance(labels: Array) -> float:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from orbitalc.data import Data, Reading
-from orbitalc.equivalence import Model, file_model
+from orbitalc.equivalence import Model, file_model, first_outputs, tolerance_of
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Graph
 from orbitalc.ops import Rearrange, Reshape, Softmax, Unary
@@ -20,11 +20,11 @@ from orbitalc.pipelines.artifact import Artifact
 from orbitalc.pipelines.model_data import (
     ModelData,
     chance,
-    first_outputs,
     score_count,
     simulation_notes,
 )
 from orbitalc.pipelines.source import open_source
+from orbitalc.targets import get_target
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,19 +43,32 @@ class Predictions:
 
 @dataclass(frozen=True)
 class Decoder:
-    """A model or an artifact, ready to run."""
+    """A model or an artifact, ready to run. `model` matches `graph` within `tolerance`."""
 
+    name: str
     graph: Graph
     model: Model
+    tolerance: float
 
     @classmethod
     def open(cls, model: Any, example_input: Any, input_shape: Sequence[int] | None) -> Decoder:
         if isinstance(model, str | os.PathLike) and Path(model).is_dir():
             artifact = Artifact.open(model)
             reference = open_source(artifact.reference, None, artifact.report["input_shape"])
-            return cls(reference.graph, _lazily_loaded(artifact))
+            tolerance = max(
+                tolerance_of(reference.model), get_target(artifact.report["target"]).tolerance
+            )
+            return cls(
+                artifact.path.resolve().name, reference.graph, _lazily_loaded(artifact), tolerance
+            )
         source = open_source(model, example_input, input_shape)
-        return cls(source.graph, file_model(source.model))
+        return cls(source.name, source.graph, file_model(source.model), tolerance_of(source.model))
+
+    def scores(self, inputs: Array) -> Array:
+        return _probabilities(self.graph, first_outputs(self.model, inputs))
+
+    def answers(self, inputs: Array) -> Array:
+        return self.scores(inputs).argmax(1)
 
 
 def _lazily_loaded(artifact: Artifact) -> Model:
@@ -69,7 +82,7 @@ def predict_trials(decoder: Decoder, data: Data, reading: Reading, split: str) -
     loaded = ModelData.load(decoder.graph, data, reading)
     rows = loaded.rows(split)
     classes, notes = _class_names(loaded, reading, count)
-    scores = _probabilities(decoder.graph, first_outputs(decoder.model, loaded.inputs[rows]))
+    scores = decoder.scores(loaded.inputs[rows])
     if (bad := rows[~np.isfinite(scores).all(1)]).size:
         raise InputError(f"the model gives NaN for trial {bad[0]}; check that trial's scale")
     answers = scores.argmax(1)

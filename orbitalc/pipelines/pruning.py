@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,16 +10,15 @@ import numpy as np
 
 from orbitalc.analysis.groups import Dependencies, analyze
 from orbitalc.analysis.importance import importance
-from orbitalc.analysis.logits import logits_graph
 from orbitalc.data import Preprocessing
-from orbitalc.equivalence import graph_model
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Graph
 from orbitalc.passes.prune import Budget, choose, prune
 from orbitalc.pipelines.artifact import Report
+from orbitalc.pipelines.class_order import checked_labels
 from orbitalc.pipelines.decoder_training import Learning
 from orbitalc.pipelines.inspection import describe_groups
-from orbitalc.pipelines.model_data import ModelData, chance, first_outputs, score_count
+from orbitalc.pipelines.model_data import ModelData, chance, score_count
 from orbitalc.training import METHODS, Recovery, prune_and_recover
 from orbitalc.training.examples import Examples
 from orbitalc.training.scores import accuracy
@@ -35,6 +33,7 @@ class PruningPlan:
     recover: str
     learning: Learning
     data: ModelData | None
+    eps: float = 0.005
 
     def __post_init__(self) -> None:
         if self.recover not in METHODS:
@@ -59,7 +58,7 @@ def apply_pruning(graph: Graph, plan: PruningPlan, trials: Array) -> Pruned:
     if plan.data is None or plan.data.trials.labels is None:
         return _without_labels(graph, plan.budget, trials, [])
     try:
-        labels = _checked_labels(graph, plan.data)
+        labels = checked_labels(graph, plan.data)
     except InputError as error:
         if plan.recover != "none":
             raise InputError(f"{error} (--recover none prunes without labels)") from None
@@ -104,40 +103,6 @@ def _with_labels(graph: Graph, plan: PruningPlan, data: ModelData, labels: Array
         notes.append(f"{repeated} test trials trained this model, and were not counted as a test.")
     final = _remembering(result.graph, data, validates, recovered)
     return Pruned(final, pruning, _accuracies(stages, data, labels, validates), notes)
-
-
-def _checked_labels(graph: Graph, data: ModelData) -> Array:
-    count = score_count(graph)
-    labels = data.labels(count)
-    if not data.provenance.classes:
-        answers = first_outputs(graph_model(logits_graph(graph)), data.training_inputs()).argmax(1)
-        _check_class_order(labels[data.is_training], answers, _order_words(data, count))
-    return labels
-
-
-def _order_words(data: ModelData, count: int) -> tuple[str, ...]:
-    """What --classes takes to reorder. Names that it gave to numbers would only rename them."""
-    classes = data.classes(count)
-    label_of = {name: label for label, name in data.trials.class_names.items()}
-    return tuple(label_of.get(name, name) for name in classes) if data.trials.renamed else classes
-
-
-def _check_class_order(labels: Array, answers: Array, classes: tuple[str, ...]) -> None:
-    """A model that names no classes may order them otherwise, and recovery would wreck it."""
-    from scipy.optimize import linear_sum_assignment
-
-    counts = np.zeros((len(classes), len(classes)))
-    np.add.at(counts, (answers, labels), 1)
-    # The small bonus keeps the given order wherever the trials do not speak against it.
-    outputs, best = linear_sum_assignment(counts + np.eye(len(classes)) / 2, maximize=True)
-    gained = counts[outputs, best].sum() - counts.trace()
-    # A model that mostly gives one answer gains from any order that makes it the commonest class.
-    beats_guessing = counts[outputs, best].sum() - counts.sum(0).max()
-    if min(gained, beats_guessing) > 2 * math.sqrt(len(labels)):
-        raise InputError(
-            f"the model's outputs seem to be in the order {','.join(classes[at] for at in best)}, "
-            f"not {','.join(classes)}; give that order with --classes"
-        )
 
 
 def _remembering(graph: Graph, data: ModelData, validates: Array, recovered: bool) -> Graph:

@@ -11,12 +11,12 @@ from rich.console import Console
 from orbitalc.pipelines.artifact import Artifact, Report
 from orbitalc.pipelines.decoder_training import TrainedModel
 from orbitalc.pipelines.prediction import Predictions
-from orbitalc.report import summary
+from orbitalc.report import evaluation, summary
 from orbitalc.report.csv_table import write_predictions
 from orbitalc.report.summary import Table, printable
 
 
-def _print(*items: str | Table) -> None:
+def show(*items: str | Table) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 240  # a pipe has no width, and names should reach it whole
@@ -39,7 +39,7 @@ def _shape(sizes: list[int]) -> str:
 
 def show_compile(artifact: Artifact) -> None:
     report = artifact.report
-    _print(
+    show(
         f"Compiled {report['model']} for {report['target']} into {artifact.path}",
         summary.savings(report),
         summary.pruned_groups(report),
@@ -58,7 +58,7 @@ def show_training(model: TrainedModel) -> None:
         for name, split in report["splits"].items()
         if split
     ]
-    _print(
+    show(
         f"Trained {report['architecture']} on {report['data']['source']} into {model.path}",
         f"{report['parameters']:,} parameters, {report['epochs']} epochs of the "
         f"{report['recipe']} recipe, seed {report['seed']}.",
@@ -98,7 +98,7 @@ def show_model(model: Report) -> None:
         ]
         for group in model["groups"]
     ]
-    _print(
+    show(
         f"{model['model']}: trials of {_shape(model['input_shape'])}, "
         f"{model['parameters']:,} parameters, {model['macs']:,} multiply-adds",
         Table(["layer", "operator", "output", "parameters", "multiply-adds"], layers),
@@ -107,8 +107,12 @@ def show_model(model: Report) -> None:
     )
 
 
+def show_evaluation(report: Report) -> None:
+    show(*evaluation.lines(report))
+
+
 def show_verification(check: Report) -> None:
-    _print(summary.verification(check))
+    show(summary.verification(check))
 
 
 def show_timing(timing: Report) -> None:
@@ -118,7 +122,7 @@ def show_timing(timing: Report) -> None:
             f"Speed-up: {timing['speedup']:.1f}x over ONNX Runtime on the source model "
             f"({timing['source_latency_us']:,.1f} us)."
         )
-    _print(
+    show(
         f"Latency: {timing['latency_us']:,.1f} us for one trial on one thread with "
         f"{timing['runtime']} (median; 99th percentile {timing['latency_p99_us']:,.1f} us).",
         versus,
@@ -134,4 +138,4 @@ def show_targets(targets: list[Report]) -> None:
         + [target["note"]]
         for target in targets
     ]
-    _print(Table(["target", "emits", "builds here", "runs here", ""], rows))
+    show(Table(["target", "emits", "builds here", "runs here", ""], rows))

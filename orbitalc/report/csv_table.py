@@ -1,13 +1,19 @@
-"""Predictions as CSV."""
+"""Tables as CSV."""
 
 from __future__ import annotations
 
 import csv
-from typing import TextIO
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TextIO
 
 from orbitalc.data.labels import is_number
+from orbitalc.errors import InputError
 from orbitalc.pipelines.prediction import Predictions
 from orbitalc.report.summary import printable
+
+_TRIALS_START = b"eps,trial,class,answer,clean,robust,"
 
 
 def write_predictions(predictions: Predictions, file: TextIO) -> None:
@@ -15,10 +21,33 @@ def write_predictions(predictions: Predictions, file: TextIO) -> None:
     table.writerow(["trial", "class", *(f"score_{printable(n)}" for n in predictions.classes)])
     rows = zip(predictions.trials, predictions.labels.tolist(), predictions.scores, strict=True)
     for trial, label, scores in rows:
-        table.writerow([trial, _as_text(label), *(f"{score:.6f}" for score in scores)])
+        table.writerow([trial, as_text(label), *(f"{score:.6f}" for score in scores)])
 
 
-def _as_text(name: str) -> str:
+def check_replaceable(path: Path) -> None:
+    """Only an earlier evaluation may be replaced, and never another file of the user's."""
+    if path.exists():
+        with path.open("rb") as file:
+            if not file.readline(len(_TRIALS_START)).startswith(_TRIALS_START):
+                raise InputError(f"{path} exists and is no evaluation; move it, or choose another")
+
+
+def write_trials(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".orbitalc-", dir=path.parent) as scratch:
+        with Path(scratch, "trials").open("w", encoding="utf-8", newline="") as file:
+            table = csv.writer(file, lineterminator="\n")
+            table.writerows([list(rows[0]), *(map(_cell, row.values()) for row in rows)])
+        Path(scratch, "trials").replace(path)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str | list):
+        return as_text(value if isinstance(value, str) else " ".join(value))
+    return int(value) if isinstance(value, bool) else value
+
+
+def as_text(name: str) -> str:
     """A spreadsheet would run a name such as =A1 or -left as a formula. -1 is only a number."""
     is_formula = name.lstrip().startswith(("=", "+", "-", "@")) and not is_number(name)
     return "'" * is_formula + printable(name)

@@ -1,16 +1,16 @@
-"""A progress bar on stderr."""
+"""Progress bars on stderr."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from orbitalc.training import Epoch, Progress
 
 
 @contextmanager
-def epoch_bar(title: str, shown: bool) -> Iterator[Progress | None]:
-    """The bar appears with the first epoch, so a run that never trains prints nothing."""
+def status_bar(title: str, shown: bool) -> Iterator[Callable[[str, int, int], None] | None]:
+    """Gives a function of a status, the count done and the total. Its first call shows the bar."""
     if not shown:
         yield None
         return
@@ -20,7 +20,7 @@ def epoch_bar(title: str, shown: bool) -> Iterator[Progress | None]:
         progress.TextColumn(title),
         progress.BarColumn(bar_width=20),
         progress.MofNCompleteColumn(),
-        progress.TextColumn("{task.description}"),
+        progress.TextColumn("{task.description}", markup=False),
         progress.TimeRemainingColumn(elapsed_when_finished=True),
         console=console.Console(stderr=True),
         refresh_per_second=2,
@@ -28,14 +28,23 @@ def epoch_bar(title: str, shown: bool) -> Iterator[Progress | None]:
     )
     with ExitStack() as stack:
 
-        def advance(epoch: Epoch) -> None:
+        def advance(status: str, done: int, total: int) -> None:
             if not bar.task_ids:
                 stack.enter_context(bar).add_task("")
+            bar.update(bar.task_ids[0], completed=done, total=total, description=status)
+
+        yield advance
+
+
+@contextmanager
+def epoch_bar(title: str, shown: bool) -> Iterator[Progress | None]:
+    with status_bar(title, shown) as advance:
+
+        def show(epoch: Epoch) -> None:
             status = f"loss {epoch.loss:.3f}"
             if epoch.validation_accuracy is not None:
                 status += f", validation {epoch.validation_accuracy:.0%}"
-            bar.update(
-                bar.task_ids[0], completed=epoch.number, total=epoch.total, description=status
-            )
+            if advance:
+                advance(status, epoch.number, epoch.total)
 
-        yield advance
+        yield show if advance else None

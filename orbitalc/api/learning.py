@@ -1,0 +1,93 @@
+"""Functions that train a decoder and apply it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from orbitalc.api.arguments import PathLike
+from orbitalc.data import Data, Reading, load_trials
+from orbitalc.graph import Array
+from orbitalc.pipelines.decoder_training import (
+    Learning,
+    TrainedModel,
+    check_destination,
+    train_into,
+    with_holdout,
+)
+from orbitalc.pipelines.model_data import ModelData
+from orbitalc.pipelines.prediction import Decoder, Predictions, predict_trials
+from orbitalc.report.progress import epoch_bar
+
+
+def train(
+    architecture: str,
+    data: Data,
+    *,
+    output: PathLike | None = None,
+    recipe: str = "default",
+    seed: int = 0,
+    epochs: int | None = None,
+    band: Sequence[float] | None = None,
+    holdout: float = 0.0,
+    progress: bool = True,
+    **options: Any,
+) -> TrainedModel:
+    """Trains a decoder, and writes it with its preprocessing and its split as one ONNX file.
+
+    Parameters
+    ----------
+    architecture : str
+        `eegnet` or `shallow`.
+    data
+        The path of a `.npz` file or a recording, `sim[:N]`, `moabb:SET:N`, `(X, y)`, a mapping
+        with the keys of a `.npz` file, or MNE's Epochs or Raw. A list of paths or of MNE's objects
+        holds one session each. The last session is the test split.
+    output : path
+        The default is `build/ARCHITECTURE.onnx`.
+    recipe : str
+        `default`, or `paper` for plain training.
+    seed : int
+        The same data and seed give the same model.
+    epochs : int
+        Replaces the recipe's length.
+    band : pair of float
+        Replaces the recipe's band-pass, in Hz. `()` adds no filter.
+    holdout : float
+        For data with one session, the share at its end to keep for testing.
+    progress : bool
+        Whether to show a bar on stderr.
+    **options
+        The data options `unit`, `sfreq`, `classes`, `electrodes`, `events`, `tmin` and `tmax`.
+    """
+    path = Path("build", f"{architecture}.onnx") if output is None else Path(output)
+    with epoch_bar("Training", progress) as bar:
+        learning = Learning.choose(recipe, seed, epochs, bar)
+        trials = with_holdout(load_trials(data, Reading.parse(options)), holdout)
+        check_destination(path)
+        return TrainedModel(path, train_into(path, architecture, trials, band, learning))
+
+
+def predict(
+    model: Any,
+    data: Data,
+    *,
+    split: str = "test",
+    example_input: Any = None,
+    input_shape: Sequence[int] | None = None,
+    **options: Any,
+) -> Predictions:
+    """The class and the scores of each trial, from a model or an artifact.
+
+    `split` is `test`, `train` or `all`; data without a split is predicted whole. `data` and the
+    options are as in `train`, and the model's own preprocessing is applied.
+    """
+    decoder = Decoder.open(model, example_input, input_shape)
+    return predict_trials(decoder, data, Reading.parse(options), split)
+
+
+def preprocess(model: PathLike, data: Data, *, split: str = "test", **options: Any) -> Array:
+    """The trials that `predict` would run, as the input of `load(artifact)`."""
+    loaded = ModelData.load(Decoder.open(model, None, None).graph, data, Reading.parse(options))
+    return loaded.inputs[loaded.rows(split)]

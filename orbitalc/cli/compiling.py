@@ -1,0 +1,85 @@
+"""Commands that make and examine artifacts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import orbitalc
+from orbitalc.cli.options import (
+    data_options,
+    eps_option,
+    input_shape_option,
+    json_option,
+    learning_options,
+    parse_widths,
+    show,
+)
+
+
+@click.command("compile")
+@click.argument("model")
+@click.option("--target", required=True, help="onnx, cpu or jetson-fp16. See `orbitalc targets`.")
+@click.option("--prune", default=0.0, metavar="R", help="Share of each group's filters to remove.")
+@click.option(
+    "--width",
+    "widths",
+    multiple=True,
+    metavar="GROUP=N",
+    callback=parse_widths,
+    help="Keep N filters in a group that `orbitalc inspect` lists. May be repeated.",
+)
+@click.option("--round-to", default=1, metavar="N", help="Round widths to a multiple of N.")
+@data_options("Trials to rank filters, recover and check with.")
+@click.option(
+    "--recover",
+    default="auto",
+    metavar="HOW",
+    help="auto, none, clean or trades: how to fine-tune the pruned model on labelled data.",
+)
+@eps_option
+@learning_options
+@click.option("--cpu", metavar="NAME", help="native, avx512, avx2, sse, neon or cortex-m.")
+@input_shape_option
+@click.option("-o", "--output", metavar="DIR", help="Default: build/MODEL-TARGET.")
+@json_option
+def compile_command(model: str, cpu: str | None, as_json: bool, **settings: Any) -> None:
+    """Prune, rewrite, emit and check an ONNX or .pt2 MODEL."""
+    artifact = orbitalc.compile(model, **(settings | {"cpu": cpu} if cpu else settings))
+    show(artifact.report if as_json else artifact, as_json, lambda view: view.show_compile)
+
+
+@click.command("inspect")
+@click.argument("model")
+@input_shape_option
+@json_option
+def inspect_command(model: str, input_shape: list[int] | None, as_json: bool) -> None:
+    """List the layers, costs and prunable groups of MODEL."""
+    show(orbitalc.inspect(model, input_shape=input_shape), as_json, lambda view: view.show_model)
+
+
+@click.command("verify")
+@click.argument("artifact", metavar="DIR")
+@data_options("Trials to use in place of signed noise.")
+@json_option
+def verify_command(as_json: bool, **settings: Any) -> None:
+    """Compare an artifact with its reference."""
+    show(orbitalc.verify(**settings), as_json, lambda view: view.show_verification)
+
+
+@click.command("bench")
+@click.argument("artifact", metavar="DIR")
+@click.option("--batch", default=256, show_default=True, help="Batch size for throughput.")
+@click.option("--seconds", default=2.0, show_default=True, help="Time to spend measuring.")
+@json_option
+def bench_command(artifact: str, batch: int, seconds: float, as_json: bool) -> None:
+    """Measure an artifact's latency and throughput."""
+    show(orbitalc.bench(artifact, batch, seconds), as_json, lambda view: view.show_timing)
+
+
+@click.command("targets")
+@json_option
+def targets_command(as_json: bool) -> None:
+    """List the targets, and what this machine can do with each."""
+    show(orbitalc.list_targets(), as_json, lambda view: view.show_targets)
