@@ -14,6 +14,17 @@ from orbitalc.graph import Constant, Node, Shape, Value
 from orbitalc.loops.lowering import Lowering, Tensor
 from orbitalc.loops.nest import call
 from orbitalc.ops.base import Op, broadcast_shape
+from orbitalc.ops.bounds import (
+    ROUNDOFF,
+    AffineMap,
+    Bounds,
+    Interval,
+    Nonlinear,
+    Plane,
+    Relaxation,
+    magnitudes,
+    total,
+)
 from orbitalc.ops.filters import FilterTrace, Labels
 from orbitalc.ops.layout import with_rank
 from orbitalc.ops.reader import OnnxNode, reads
@@ -73,8 +84,57 @@ class Binary(Op):
             shares = lead.if_negative(0.0, flow), lead.if_negative(flow, 0.0)
         return [share.summed_to(x.shape) for share, x in zip(shares, inputs, strict=True)]
 
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        left, right = inputs
+        if self.kind in ("Add", "Sub"):
+            count = len(result.node.sources)
+            return AffineMap(lambda *sources: total(sources).expanded(result.shape), count)
+        if self.kind == "Div" and isinstance(right.value, Node):
+            return right.apply("Reciprocal") * left
+        if result.node.constants:
+            x, constant = inputs if isinstance(left.value, Node) else inputs[::-1]
+            if self.kind == "Max":
+                return (x - constant).apply("Relu") + constant
+            if self.kind == "Min":
+                return constant - (constant - x).apply("Relu")
+            return AffineMap(lambda x: x.then(self, magnitudes(constant)), 1)
+        if self.kind == "Min":
+            return -(-left).at_least(-right)
+        if self.kind == "Max":
+            return Nonlinear(_relax_maximum)
+        return left.apply("Pow", 2.0) if left.value is right.value else Nonlinear(_relax_product)
+
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         return filters.align(node)
+
+
+def _relax_maximum(parallel: bool, left: Interval, right: Interval) -> Relaxation:
+    """max(a, b) = b + relu(a - b)."""
+    lead = Unary("Relu").relax(parallel, left - right)
+    lower, upper = (
+        Plane([plane.slopes[0], 1.0 - plane.slopes[0]], plane.offset)
+        for plane in (lead.lower, lead.upper)
+    )
+    image = Interval.between(
+        left.clean.at_least(right.clean),
+        left.low.at_least(right.low),
+        left.high.at_least(right.high),
+    )
+    return Relaxation(image, lower, upper, lead.rounding)
+
+
+def _relax_product(parallel: bool, left: Interval, right: Interval) -> Relaxation:
+    """A product leaves its tangent plane by the product of the two changes."""
+
+    def corners(firsts: list[Term], seconds: list[Term]) -> tuple[Term, Term]:
+        a, b, c, d = (first * second for first in firsts for second in seconds)
+        return a.at_most(b).at_most(c.at_most(d)), a.at_least(b).at_least(c.at_least(d))
+
+    changes = ([x.low - x.clean, x.high - x.clean] for x in (left, right))
+    lower, upper = (Plane([right.clean, left.clean], offset) for offset in corners(*changes))
+    low, high = corners([left.low, left.high], [right.low, right.high])
+    image = Interval.between(left.clean * right.clean, low, high)
+    return Relaxation(image, lower, upper, left.magnitude * right.magnitude * (4 * ROUNDOFF))
 
 
 def binary(kind: str, left: Value | float, right: Value | float, name: str = "") -> Node:

@@ -13,6 +13,7 @@ from orbitalc.graph import FLOAT32, Array, Node, Shape, Value
 
 if TYPE_CHECKING:
     from orbitalc.loops.lowering import Lowering, Tensor
+    from orbitalc.ops.bounds import Bounds
     from orbitalc.ops.filters import FilterTrace, Labels
     from orbitalc.ops.term import Term
     from orbitalc.ops.writer import OnnxWriter
@@ -74,6 +75,10 @@ class Op:
     def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
         """Each input's share of `flow`, the gradient at the result. Trailing constants get none."""
         raise NotImplementedError
+
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        """How to bound the result, or the same result from simpler operators. None if unknown."""
+        return None
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         """Follows filters from the inputs to the output. By default, none can pass."""

@@ -14,6 +14,7 @@ from orbitalc.loops.lowering import Lowering, Tensor
 from orbitalc.loops.nest import fold, loop
 from orbitalc.loops.tensors import Formula, replaced
 from orbitalc.ops.base import Kept, Op, require
+from orbitalc.ops.bounds import AffineMap, Bounds, magnitudes
 from orbitalc.ops.filters import FilterTrace, Labels, Mixing
 from orbitalc.ops.indexing import pad, take
 from orbitalc.ops.layout import kept_shape, merged, rearrange, reshape
@@ -77,6 +78,16 @@ class Conv(WindowOp):
 
     def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
         return [flow.then(self.transposed, result.node.constants[0], inputs[0].shape)]
+
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        def largest(x: Term) -> Term:
+            grouped = x.reshaped(self.groups, x.shape[0] // self.groups, *x.shape[1:])
+            peaks = grouped.reduced("Max", 1).rearranged([0, 2, 3]).peaks(self.rows, self.time)
+            shape = self.groups, result.shape[0] // self.groups, *result.shape[1:]
+            return peaks.rearranged([0, None, 1, 2]).expanded(shape).reshaped(*result.shape)
+
+        weight = magnitudes(inputs[1])
+        return AffineMap(lambda x: x.then(self, weight), math.prod(weight.shape[1:]), largest)
 
     def transposed(self, flow: Node, weight: Constant, shape: Shape) -> Node:
         """The adjoint, which gives `shape`. It is a convolution too.

@@ -16,6 +16,7 @@ from orbitalc.loops.nest import index_over, loop
 from orbitalc.loops.tensors import Formula, replaced
 from orbitalc.ops.arithmetic import Binary, one_trial_of
 from orbitalc.ops.base import Axes, AxisOp, Kept, Op, require
+from orbitalc.ops.bounds import Bounds, copying
 from orbitalc.ops.filters import FilterTrace, Labels, relabelled
 from orbitalc.ops.layout import merged, rearrange, reshape
 from orbitalc.ops.reader import OnnxNode, reads
@@ -54,6 +55,9 @@ class Slice(AxisOp):
 
     def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
         return [flow.then(placed, self.axis, self.start, self.step, inputs[0].shape[self.axis])]
+
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        return copying(result)
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         labels = filters[node.source]
@@ -97,6 +101,9 @@ class Gather(AxisOp):
 
     def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
         return [flow.then(_scatter_add, self.axis, self.indices, inputs[0].shape[self.axis])]
+
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        return copying(result)
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         labels = filters[node.source]
@@ -145,6 +152,9 @@ class Concat(AxisOp):
         bounds = itertools.pairwise([0, *itertools.accumulate(x.shape[self.axis] for x in inputs)])
         return [flow.then(take, self.axis, range(*bound)) for bound in bounds]
 
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        return copying(result)
+
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         parts = [
             filters[x][self.axis] if isinstance(x, Node) else np.zeros(x.shape[self.axis], int)
@@ -185,6 +195,9 @@ class Pad(AxisOp):
 
     def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
         return [flow.then(pad, self.axis, -self.ahead, -self.behind)]
+
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        return copying(inputs[0].then(replace(self, fill=0.0)))
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         labels = filters[node.source]

@@ -15,6 +15,7 @@ from orbitalc.loops.lowering import Lowering, Tensor
 from orbitalc.loops.nest import Buffer
 from orbitalc.loops.tensors import Formula, View
 from orbitalc.ops.base import Axes, Kept, Op, broadcast_shape, require
+from orbitalc.ops.bounds import Bounds, copying
 from orbitalc.ops.filters import FilterTrace, Labels, spread
 from orbitalc.ops.reader import OnnxNode, reads
 from orbitalc.ops.writer import OnnxWriter
@@ -83,6 +84,9 @@ class Rearrange(Op):
     def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
         return [flow.rearranged(self.inverse(len(inputs[0].shape)))]
 
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        return copying(result)
+
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         labels = filters[node.source]
         return tuple(np.zeros(1, int) if axis is None else labels[axis] for axis in self.axes)
@@ -112,6 +116,9 @@ class Reshape(Op):
 
     def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
         return [flow.reshaped(*inputs[0].shape)]
+
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        return copying(result)
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         before, labels = node.source.shape, list(filters.unlabelled(self.shape))
@@ -158,6 +165,9 @@ class Expand(Op):
 
     def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
         return [flow.summed_to(inputs[0].shape)]
+
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        return copying(result)
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         return spread(filters[node.source], node.shape)

@@ -14,6 +14,7 @@ from orbitalc.loops.nest import fold, index_over, loop
 from orbitalc.loops.tensors import Formula, View
 from orbitalc.ops.arithmetic import binary, one_trial_of
 from orbitalc.ops.base import Axes, Op, broadcast_shape, require
+from orbitalc.ops.bounds import AffineMap, Bounds, applied, magnitudes
 from orbitalc.ops.filters import FilterTrace, Labels, Mixing, spread
 from orbitalc.ops.layout import rearrange, swap_last, with_rank
 from orbitalc.ops.reader import OnnxNode, reads
@@ -66,6 +67,14 @@ class Linear(LastAxisOp):
     def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
         return [flow.then(Linear(), swap_last(inputs[1].value))]
 
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        weight, last = magnitudes(inputs[1]), len(result.shape) - 1
+        return AffineMap(
+            lambda x: x.then(self, weight),
+            weight.shape[1],
+            lambda x: x.reduced("Max", last).expanded(result.shape),
+        )
+
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         *leading, inputs = filters[node.source]
         outputs = filters.create(node, node.shape[-1])
@@ -111,6 +120,17 @@ class MatMul(Op):
         left, right = (swap_last(x.value) for x in inputs)
         shares = flow.then(self, right), flow.then(lambda flow: self(left, flow))
         return [share.summed_to(x.shape) for share, x in zip(shares, inputs, strict=True)]
+
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        if not result.node.constants:
+            return None
+        left, right = (x.value if isinstance(x.value, Node) else magnitudes(x) for x in inputs)
+        summed = len(result.shape) - (1 if isinstance(left, Node) else 2)
+        return AffineMap(
+            lambda x: applied(self(left, right), [x]),
+            left.shape[-1],
+            lambda x: x.reduced("Max", summed).expanded(result.shape),
+        )
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         left, right = node.inputs

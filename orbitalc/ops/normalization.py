@@ -15,6 +15,7 @@ from orbitalc.loops.nest import call
 from orbitalc.loops.tensors import View
 from orbitalc.ops.arithmetic import binary
 from orbitalc.ops.base import Axes, AxisOp, Op, require
+from orbitalc.ops.bounds import AffineMap, Bounds
 from orbitalc.ops.filters import FilterTrace, Labels
 from orbitalc.ops.layout import rearrange, reshape
 from orbitalc.ops.linear import LastAxisOp
@@ -69,6 +70,9 @@ class BatchNorm(Op):
 
     def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
         return [flow * self.affine(result.node)[0]]
+
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        return AffineMap(lambda x: x * np.abs(self.affine(result.node)[0]), 1)
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         for position in range(1, 5):

@@ -12,6 +12,7 @@ from onnx import TensorProto, helper
 from orbitalc.graph import Node, Value
 from orbitalc.loops.lowering import Lowering, Tensor
 from orbitalc.ops.base import Op, require
+from orbitalc.ops.bounds import Bounds
 from orbitalc.ops.filters import FilterTrace, Labels
 from orbitalc.ops.reader import OnnxNode, reads
 from orbitalc.ops.writer import OnnxWriter
@@ -43,6 +44,9 @@ class Dropout(Op):
 
     def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
         return [flow]
+
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        return inputs[0]
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         return filters[node.source]

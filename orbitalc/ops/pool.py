@@ -15,6 +15,7 @@ from orbitalc.loops.nest import fold, index_over, loop
 from orbitalc.loops.tensors import Formula
 from orbitalc.ops.arithmetic import binary
 from orbitalc.ops.base import require
+from orbitalc.ops.bounds import AffineMap, Bounds, tournament
 from orbitalc.ops.conv import Conv
 from orbitalc.ops.filters import FilterTrace, Labels
 from orbitalc.ops.indexing import pad, placed, take
@@ -96,6 +97,22 @@ class Pool(WindowOp):
         flow = _to_maxima(flow, result, in_rows, 1, self.rows)
         return [_to_maxima(flow, in_rows, x, 2, self.time)]
 
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        (x,) = inputs
+        if self.average:
+            terms = math.prod(self.each("taps"))
+            return AffineMap(lambda x: x.then(self), terms, lambda x: x.peaks(self.rows, self.time))
+        for axis, window in enumerate(self.windows, 1):
+            positions = _positions(window, x.shape[axis])
+            inside = (positions >= 0) & (positions < x.shape[axis])
+            if not inside.any(1).all():
+                return None
+            # A tap in the padding repeats one that is not.
+            repeated = np.where(inside, positions, -1).max(1, keepdims=True)
+            taps = np.where(inside, positions, repeated).T.tolist()
+            x = tournament([x.taken(axis, tap) for tap in taps])
+        return x
+
     def _spread(self, flow: Node, shape: Shape) -> Node:
         """Adds each value into all of its window: once for each run, which then repeats it."""
         time, runs = self._over_runs, shape[2] // self.run
@@ -137,10 +154,15 @@ def _rounded_up(window: Window, size: int) -> Window:
     return replace(window, behind=max(needed, 0))
 
 
+def _positions(window: Window, size: int) -> Array:
+    """Where each tap of each window falls in the input."""
+    taps = np.arange(window.taps) * window.dilation - window.ahead
+    return np.arange(window.output(size))[:, None] * window.stride + taps
+
+
 def _counted(window: Window, size: int, declared: Window, count_padding: bool) -> Array:
     """How many taps of each window count towards its average."""
-    taps = np.arange(window.taps) * window.dilation - window.ahead
-    positions = np.arange(window.output(size))[:, None] * window.stride + taps
+    positions = _positions(window, size)
     low, high = (-declared.ahead, size + declared.behind) if count_padding else (0, size)
     return ((positions >= low) & (positions < high)).sum(1)
 

@@ -14,6 +14,7 @@ from orbitalc.loops.nest import Affine, Expr, fold
 from orbitalc.loops.tensors import Formula, replaced
 from orbitalc.ops.arithmetic import binary
 from orbitalc.ops.base import AxisOp
+from orbitalc.ops.bounds import AffineMap, Bounds
 from orbitalc.ops.filters import FilterTrace, Labels, relabelled
 from orbitalc.ops.layout import rearrange
 from orbitalc.ops.reader import OnnxNode, reads
@@ -62,6 +63,21 @@ class Reduce(AxisOp):
             ]
         wins = (x - result if self.kind == "Max" else result - x).if_negative(0.0, 1.0)
         return [wins * (flow / wins.reduced("Sum", self.axis))]
+
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        (x,), axis = inputs, self.axis
+        if self.kind in ("Sum", "Mean"):
+            return AffineMap(
+                lambda x: x.then(self), x.shape[axis], lambda x: x.reduced("Max", axis)
+            )
+        while (size := x.shape[axis]) > 1:
+            # Halves of an odd length share their middle element.
+            first, second = (
+                x.taken(axis, range(-(-size // 2))),
+                x.taken(axis, range(size // 2, size)),
+            )
+            x = first.at_least(second) if self.kind == "Max" else first.at_most(second)
+        return x
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         labels = filters[node.source]

@@ -14,6 +14,7 @@ from orbitalc.graph import Array, Constant, Node, Shape, Value
 from orbitalc.loops.lowering import Lowering, Tensor
 from orbitalc.loops.nest import call
 from orbitalc.ops.base import Op, broadcast_shape, require
+from orbitalc.ops.bounds import AffineMap, Bounds
 from orbitalc.ops.filters import FilterTrace, Labels
 from orbitalc.ops.indexing import Concat, take
 from orbitalc.ops.layout import reshape, with_rank
@@ -50,6 +51,18 @@ class Select(Op):
         test = inputs[0]
         shares = flow * 0.0, test.if_negative(flow, 0.0), test.if_negative(0.0, flow)
         return [share.summed_to(x.shape) for share, x in zip(shares, inputs, strict=True)]
+
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        test, *choices = inputs
+        if isinstance(test.value, Node):
+            return None
+
+        def absolute(*sources: Term) -> Term:
+            given = iter(sources)
+            yes, no = (next(given) if isinstance(x.value, Node) else 0.0 for x in choices)
+            return test.if_negative(yes, no).expanded(result.shape)
+
+        return AffineMap(absolute, 0)
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         return filters.align(node)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,13 @@ import numpy as np
 from orbitalc.graph import Array, Constant, Graph, Node, Port, Shape, Value, ancestors
 from orbitalc.ops.arithmetic import binary
 from orbitalc.ops.base import placeholder
+from orbitalc.ops.indexing import pad, take
 from orbitalc.ops.layout import Expand, rearrange, reshape, with_rank
+from orbitalc.ops.pool import Pool
 from orbitalc.ops.reduce import reduce
 from orbitalc.ops.selection import Select
 from orbitalc.ops.unary import Unary
+from orbitalc.ops.window import Window
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +90,15 @@ class Term:
 
     def expanded(self, shape: Shape) -> Term:
         return self if shape == self.shape else self.then(Expand(shape))
+
+    def taken(self, axis: int, indices: Sequence[int]) -> Term:
+        return self.then(take, axis, indices)
+
+    def peaks(self, rows: Window, time: Window) -> Term:
+        """The largest element under each window, whose padding counts as zeros."""
+        x = self.then(pad, 1, *rows.pads).then(pad, 2, *time.pads)
+        rows, time = (replace(window, ahead=0, behind=0) for window in (rows, time))
+        return x.then(Pool(rows=rows, average=False)).then(Pool(time=time, average=False))
 
     def reshaped(self, *shape: int) -> Term:
         return self.then(reshape, shape)

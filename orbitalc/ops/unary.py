@@ -11,6 +11,8 @@ from orbitalc.graph import Node
 from orbitalc.loops.lowering import Lowering, Tensor
 from orbitalc.loops.nest import Expr, call
 from orbitalc.ops.base import Op, require
+from orbitalc.ops.bounds import AffineMap, Bounds, Interval, Nonlinear, Relaxation
+from orbitalc.ops.curve import Curve
 from orbitalc.ops.filters import FilterTrace, Labels
 from orbitalc.ops.reader import OnnxNode, reads
 from orbitalc.ops.writer import OnnxWriter
@@ -33,6 +35,7 @@ class _Function:
     loops: Callable[..., Expr]
     torch: Callable[..., Any]
     slope: Callable[..., Term | float]
+    curve: Curve | Callable[..., Curve]
     attributes: Mapping[str, float] = field(default_factory=dict)
     onnx: Callable[..., str] | None = None  # for what is not one node with those attributes
 
@@ -137,84 +140,138 @@ def _mish_slope(x: Term, y: Term) -> Term:
     return gate + x * (1.0 - gate * gate) * x.apply("Sigmoid")
 
 
-def _primitive(name: str, slope: Callable[..., Term | float]) -> _Function:
-    return _Function(lambda x: call(name, x), lambda f, x: getattr(x, name)(), slope)
+def _elu_curve(alpha: float, gamma: float = 1.0) -> Curve:
+    bends, turns = (0.0,) * (not 0 <= alpha <= 1), (0.0,) * (alpha < 0)
+    return Curve((alpha >= 0) == (gamma > 0), bends, turns, floor=abs(alpha * gamma))
+
+
+def _clip_curve(low: float, high: float) -> Curve:
+    middle = (low + high) / 2
+    return Curve(low > -math.inf, (middle,) * math.isfinite(middle), floor=0.0)
+
+
+def _power_curve(exponent: float) -> Curve:
+    if exponent < 0:
+        return Curve(pole=True, floor=0.0)
+    if exponent % 2 == 1:
+        return Curve(False, (0.0,), floor=0.0)
+    return Curve(exponent > 1, turns=(0.0,), floor=0.0)
+
+
+def _dipping(first_bend: float, lowest: float, second_bend: float) -> Curve:
+    return Curve(False, (first_bend, second_bend), (lowest,))
+
+
+_S_SHAPED = Curve(bends=(0.0,))
+
+
+def _primitive(name: str, slope: Callable[..., Term | float], curve: Curve) -> _Function:
+    return _Function(lambda x: call(name, x), lambda f, x: getattr(x, name)(), slope, curve)
 
 
 # The torch column gets `torch.nn.functional` first, so that this module never imports torch.
 _FUNCTIONS = {
-    "Abs": _primitive("abs", lambda x, y: x.if_negative(-1.0, _if_positive(y, 1.0, 0.0))),
-    "Erf": _primitive("erf", lambda x, y: (-x * x).apply("Exp") * (2 / math.sqrt(math.pi))),
-    "Exp": _primitive("exp", lambda x, y: y),
-    "Log": _primitive("log", lambda x, y: x.apply("Reciprocal")),
-    "Neg": _primitive("neg", lambda x, y: -1.0),
-    "Sqrt": _primitive("sqrt", lambda x, y: y.at_least(_SMALLEST_ROOT).apply("Reciprocal") * 0.5),
-    "Tanh": _primitive("tanh", lambda x, y: 1.0 - y * y),
+    "Abs": _primitive(
+        "abs",
+        lambda x, y: x.if_negative(-1.0, _if_positive(y, 1.0, 0.0)),
+        Curve(turns=(0.0,), floor=0.0),
+    ),
+    "Erf": _primitive(
+        "erf", lambda x, y: (-x * x).apply("Exp") * (2 / math.sqrt(math.pi)), _S_SHAPED
+    ),
+    "Exp": _primitive("exp", lambda x, y: y, Curve(floor=0.0)),
+    "Log": _primitive("log", lambda x, y: x.apply("Reciprocal"), Curve(False)),
+    "Neg": _primitive("neg", lambda x, y: -1.0, Curve(floor=0.0)),
+    "Sqrt": _primitive(
+        "sqrt",
+        lambda x, y: y.at_least(_SMALLEST_ROOT).apply("Reciprocal") * 0.5,
+        Curve(False, floor=0.0),
+    ),
+    "Tanh": _primitive("tanh", lambda x, y: 1.0 - y * y, _S_SHAPED),
     "Celu": _Function(
         lambda x, alpha: _elu(x * (1 / alpha), 1) * alpha,
         lambda f, x, alpha: f.celu(x, alpha),
         lambda x, y, alpha: x.if_negative(y / alpha + 1.0, 1.0),
+        lambda alpha: Curve(alpha > 0, floor=abs(alpha)),
         {"alpha": 1.0},
     ),
     "Clip": _Function(
         _clip,
         lambda f, x, low, high: x.clamp(low, high),
         lambda x, y, low, high: _inside(x, low, high),
+        _clip_curve,
         onnx=_write_clip,
     ),
-    "Elu": _Function(_elu, lambda f, x, alpha: f.elu(x, alpha), _elu_slope, {"alpha": 1.0}),
+    "Elu": _Function(
+        _elu, lambda f, x, alpha: f.elu(x, alpha), _elu_slope, _elu_curve, {"alpha": 1.0}
+    ),
     "Gelu": _Function(
         lambda x: x * (call("erf", x * math.sqrt(0.5)) * 0.5 + 0.5),
         lambda f, x: f.gelu(x),
         _gelu_slope,
+        _dipping(-math.sqrt(2), -0.7517915, math.sqrt(2)),
         onnx=lambda out, x: _write_gelu(out, x, out.add("Erf", out.add("Div", x, math.sqrt(2)))),
     ),
     "HardSigmoid": _Function(
         lambda x, alpha, beta: _clip(x * alpha + beta, 0.0, 1.0),
         lambda f, x, alpha, beta: (x * alpha + beta).clamp(0.0, 1.0),
         lambda x, y, alpha, beta: _inside(x * alpha + beta, 0.0, 1.0) * alpha,
+        lambda alpha, beta: Curve(alpha > 0, ((0.5 - beta) / (alpha or 1.0),)),
         {"alpha": 0.2, "beta": 0.5},
     ),
     "HardSwish": _Function(
         lambda x: x * _clip(x * (1 / 6) + 0.5, 0.0, 1.0),
         lambda f, x: f.hardswish(x),
         lambda x, y: (x + 3.0).if_negative(0.0, (3.0 - x).if_negative(1.0, x / 3.0 + 0.5)),
+        _dipping(-3.0, -1.5, 3.0),
     ),
     "LeakyRelu": _Function(
         _leaky_relu,
         lambda f, x, alpha: f.leaky_relu(x, alpha),
         lambda x, y, alpha: _if_positive(y if alpha > 0 else x, 1.0, alpha),
+        lambda alpha: Curve(alpha <= 1, turns=(0.0,) * (alpha < 0), floor=0.0),
         {"alpha": 0.01},
     ),
     "Mish": _Function(
         lambda x: x * call("tanh", _softplus(x)),
         lambda f, x: f.mish(x),
         _mish_slope,
+        _dipping(-2.2563764, -1.1924312, 1.4905712),
         onnx=lambda out, x: out.add("Mul", x, out.add("Tanh", out.add("Softplus", x))),
     ),
-    "Pow": _Function(_power, lambda f, x, exponent: x**exponent, _power_slope, onnx=_write_power),
+    "Pow": _Function(
+        _power, lambda f, x, exponent: x**exponent, _power_slope, _power_curve, onnx=_write_power
+    ),
     "Reciprocal": _Function(
-        lambda x: call("div", 1.0, x), lambda f, x: x.reciprocal(), lambda x, y: -y * y
+        lambda x: call("div", 1.0, x),
+        lambda f, x: x.reciprocal(),
+        lambda x, y: -y * y,
+        _power_curve(-1),
     ),
     "Relu": _Function(
         lambda x: call("max", 0.0, x),
         lambda f, x: f.relu(x),
         lambda x, y: _if_positive(y, 1.0, 0.0),
+        Curve(floor=0.0),
     ),
     "Selu": _Function(
         lambda x, alpha, gamma: _elu(x, alpha) * gamma,
         lambda f, x, alpha, gamma: f.elu(x, alpha) * gamma,
         _elu_slope,
+        _elu_curve,
         {"alpha": 1.6732632423543772, "gamma": 1.0507009873554805},
     ),
     "Sigmoid": _Function(
-        _sigmoid, lambda f, x: x.sigmoid(), lambda x, y: y * (-x).apply("Sigmoid")
+        _sigmoid, lambda f, x: x.sigmoid(), lambda x, y: y * (-x).apply("Sigmoid"), _S_SHAPED
     ),
-    "Softplus": _Function(_softplus, lambda f, x: f.softplus(x), lambda x, y: x.apply("Sigmoid")),
+    "Softplus": _Function(
+        _softplus, lambda f, x: f.softplus(x), lambda x, y: x.apply("Sigmoid"), Curve()
+    ),
     "TanhGelu": _Function(
         _tanh_gelu,
         lambda f, x: f.gelu(x, approximate="tanh"),
         _tanh_gelu_slope,
+        _dipping(-1.418504, -0.7524614, 1.418504),
         onnx=_write_tanh_gelu,
     ),
 }
@@ -251,6 +308,14 @@ class Unary(Op):
 
     def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
         return [flow * self.slope(inputs[0], result)]
+
+    def bounds(self, result: Term, *inputs: Term) -> Bounds:
+        return AffineMap(lambda x: x, 0) if self.kind == "Neg" else Nonlinear(self.relax)
+
+    def relax(self, parallel: bool, x: Interval) -> Relaxation:
+        curve = _FUNCTIONS[self.kind].curve
+        known = curve if isinstance(curve, Curve) else curve(*self.parameters)
+        return known.relax(self, parallel, x)
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         return filters[node.source]

@@ -1,0 +1,136 @@
+"""CROWN as a transformation: from a model to graphs that bound it.
+
+Planes and gradients describe changes from the clean trial, so no bias enters the backward pass.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+
+from orbitalc.graph import Graph, Node, Private, Shape, ancestors
+from orbitalc.ops.bounds import AffineMap, Bounds, Interval, Nonlinear, Relaxation, total
+from orbitalc.ops.term import Term
+
+# From a nonlinear node and the flow at its result, the flow at each input.
+Through = Callable[[Node, Term], Sequence[Term]]
+
+
+def bounds_of(node: Node) -> Bounds:
+    return node.op.bounds(Term(node), *map(Term, node.inputs))
+
+
+def _spell_out(node: Node, private: Private) -> Node | None:
+    return simpler.node if isinstance(simpler := bounds_of(node), Term) else None
+
+
+class Network:
+    """A model in which each operator is affine or relaxed, unless it is among `unbounded`."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph.rewrite([_spell_out])
+        rules = {node: bounds_of(node) for node in self.graph.nodes}
+        self.affine = {node: rule for node, rule in rules.items() if isinstance(rule, AffineMap)}
+        self.nonlinear = {node: rule for node, rule in rules.items() if isinstance(rule, Nonlinear)}
+        self.unbounded = [node for node, rule in rules.items() if rule is None]
+
+    @cached_property
+    def layers(self) -> list[Node]:
+        """The last sums before each nonlinear operator. Intervals lose most in those."""
+        feeding = set(self.nonlinear)
+        for node in reversed(self.affine):
+            if any(user in feeding and not self._sums(user) for user in self.graph.users[node]):
+                feeding.add(node)
+        return [node for node in self.affine if node in feeding and self._sums(node)]
+
+    def _sums(self, node: Node) -> bool:
+        return node in self.affine and self.affine[node].terms > 1
+
+    def is_affine_in_trial(self, node: Node) -> bool:
+        return self.nonlinear.keys().isdisjoint(ancestors([node]))
+
+    def name(self, node: Node, what: str) -> str:
+        """For an input or output that passes a fact about a node between graphs."""
+        return f"{self.graph.names[node]}:{what}"
+
+    def pull_back(self, node: Node, flow: Term, through: Through) -> dict[Node, Term]:
+        """The flow at `node` and at all that it depends on."""
+        flows = {node: flow}
+        for step in reversed(ancestors([node], [self.graph.input])):
+            if step in self.affine:
+                shares = step.op.gradient(flows[step], Term(step), *map(Term, step.inputs))
+            else:
+                shares = through(step, flows[step])
+            for x, share in zip(step.inputs, shares, strict=False):
+                if isinstance(x, Node):
+                    share = share.summed_to(x.shape) if share.shape != x.shape else share
+                    flows[x] = flows[x] + share if x in flows else share
+        return flows
+
+
+class Enclosure:
+    """Intervals for every node, over the ball around the input `trial`.
+
+    Each of `limited` has two more inputs: how far it is known to `fall` and to `rise` at most.
+    """
+
+    def __init__(self, network: Network, eps: float, limited: Iterable[Node]) -> None:
+        self.network, self.eps = network, eps
+        source, limited = network.graph.input, set(limited)
+        trial = Term.given("trial", *source.shape)
+        self.intervals = {source: Interval.around(trial, trial, trial * 0.0 + eps)}
+        self.relaxations: dict[Node, Relaxation] = {}
+        self.roundings: dict[Node, Term] = {}
+        for node in network.graph.nodes:
+            if node in network.affine:
+                image, rounding = network.affine[node].image(node, self._inputs(node))
+            else:
+                relaxed = self.relaxations[node] = self.relaxed(node, parallel=False)
+                image, rounding = relaxed.image, relaxed.rounding
+            self.intervals[node] = self._limited(node, image) if node in limited else image
+            if rounding:
+                self.roundings[node] = rounding
+
+    def _inputs(self, node: Node) -> list[Interval]:
+        return [self.intervals[x] for x in node.sources]
+
+    def _limited(self, node: Node, x: Interval) -> Interval:
+        fall, rise = (Term.given(self.network.name(node, way), *node.shape) for way in WAYS)
+        return Interval.between(
+            x.clean, x.low.at_least(x.clean - fall), x.high.at_most(x.clean + rise)
+        )
+
+    def relaxed(self, node: Node, parallel: bool) -> Relaxation:
+        return self.network.nonlinear[node].relax(parallel, *self._inputs(node))
+
+    def least(self, weights: Term) -> Term:
+        """A lower bound on the sum of the logits times `weights`."""
+        (logits,) = self.network.graph.outputs
+        parts = [weights * self.intervals[logits].clean]
+
+        def through(node: Node, flow: Term) -> list[Term]:
+            lower, upper = self.relaxations[node].lower, self.relaxations[node].upper
+            positive = flow.apply("Relu")
+            negative = flow - positive
+            for share, plane in ((positive, lower), (negative, upper)):
+                if isinstance(plane.offset, Term):
+                    parts.append(share * plane.offset)
+            pairs = zip(lower.slopes, upper.slopes, strict=True)
+            return [positive * below + negative * above for below, above in pairs]
+
+        flows = self.network.pull_back(logits, weights, through)
+        losses = [abs(flows[node]) * rounding for node, rounding in self.roundings.items()]
+        exposure = _sum([abs(flows[self.network.graph.input])]) * self.eps
+        return _sum(parts) - (exposure + _sum(losses) if losses else exposure)
+
+
+WAYS = ("fall", "rise")
+
+
+def _sum(terms: Sequence[Term]) -> Term:
+    """Terms of one shape are added first, which saves reductions."""
+    by_shape: dict[Shape, list[Term]] = {}
+    for term in terms:
+        by_shape.setdefault(term.shape, []).append(term)
+    sums = (total(alike) for alike in by_shape.values())
+    return total([x.reshaped(x.node.size).reduced("Sum") for x in sums])
