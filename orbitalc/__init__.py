@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from orbitalc.api.attacking import attack, evaluate
     from orbitalc.api.compiling import bench, compile, inspect, list_targets, load, to_torch, verify
     from orbitalc.api.learning import predict, preprocess, train
+    from orbitalc.api.studies import search, study
     from orbitalc.robustness.torch_attack import TorchAttack
 
 __version__ = "0.1.0"
@@ -28,6 +29,8 @@ __all__ = [
     "load",
     "predict",
     "preprocess",
+    "search",
+    "study",
     "to_torch",
     "train",
     "verify",
@@ -37,6 +40,7 @@ _HOMES = {
     "api.attacking": ("attack", "evaluate"),
     "api.compiling": ("bench", "compile", "inspect", "list_targets", "load", "to_torch", "verify"),
     "api.learning": ("predict", "preprocess", "train"),
+    "api.studies": ("search", "study"),
     "robustness.torch_attack": ("TorchAttack",),
 }
 

@@ -7,7 +7,7 @@ import sys
 import click
 
 import orbitalc
-from orbitalc.cli import attacking, compiling, learning
+from orbitalc.cli import attacking, compiling, learning, studies
 
 _COMMANDS = [
     compiling.compile_command,
@@ -18,6 +18,8 @@ _COMMANDS = [
     learning.train_command,
     learning.predict_command,
     attacking.evaluate_command,
+    studies.search_command,
+    studies.study_command,
 ]
 
 
