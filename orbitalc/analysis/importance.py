@@ -1,9 +1,12 @@
-"""How much each filter matters to the model's output.
+"""How much each filter adds to the model's output.
 
 Wherever filters are summed into the next layer, each supplies a share of that sum's energy: its
-mean square activation times its squared weights. A filter's importance is those shares, weighted by
-the importance of what they feed. Shares are ratios of quantities that a rescaling leaves alone,
+mean square activation times its squared weights. A filter's worth is those shares, weighted by
+the worth of what they feed. Shares are ratios of quantities that a rescaling leaves alone,
 so filter norms and BatchNorm gains, which training leaves arbitrary, have no say.
+
+Two filters on one rhythm are both worth much, yet either would do. So filters are ranked best
+first, and each counts only for the part of its activation that those above it cannot predict.
 """
 
 from __future__ import annotations
@@ -14,34 +17,99 @@ from orbitalc.analysis.groups import Dependencies
 from orbitalc.equivalence import activations
 from orbitalc.graph import Array, Node
 
+# Of the correlations, so that a few trials cannot make a filter look wholly predictable.
+_SHRINKAGE = 0.02
+
+Place = tuple[Node, int]
+
 
 def importance(dependencies: Dependencies, trials: Array) -> Array:
-    """A score for each filter number."""
+    """A score for each filter number. Scores compare only within a group."""
     trace, filter_of = dependencies.trace, dependencies.filter_of
     mixings = [m for m in trace.mixings if trace[m.source][m.axis].any()]
     places = [(m.source, m.axis) for m in mixings] + [m.partner for m in mixings if m.partner]
-    power = _mean_squares(dependencies, places, trials)
-    scores = np.zeros(len(filter_of))
+    signals = _measured(dependencies, places, trials)
+    totals = np.zeros(len(filter_of))
     for mixing in reversed(mixings):
-        energy = mixing.weights * power[mixing.source, mixing.axis]
+        source = signals[mixing.source, mixing.axis]
+        energy = mixing.weights * source.power
         if mixing.partner:
-            energy = energy * power[mixing.partner]
+            energy = energy * signals[mixing.partner].power
         shares = energy / np.maximum(energy.sum(1, keepdims=True), np.finfo(float).tiny)
         fed = filter_of[mixing.into]
-        worth = np.where(dependencies.frozen[fed], 1.0, scores[fed]) / np.bincount(fed)[fed]
-        parts = dependencies.parts[trace[mixing.source][mixing.axis]]
-        np.add.at(scores, parts, (worth @ shares)[:, None])
-    return scores
-
-
-def _mean_squares(
-    dependencies: Dependencies, places: list[tuple[Node, int]], trials: Array
-) -> dict[tuple[Node, int], Array]:
-    totals = {(node, axis): np.zeros(node.shape[axis]) for node, axis in places}
-    if not places:
-        return totals
-    for values in activations(dependencies.graph, [node for node, _ in places], trials):
-        for (node, axis), total in totals.items():
-            squares = np.nan_to_num(np.square(np.moveaxis(values[node], axis, 0), dtype=float))
-            total += squares.reshape(len(total), -1).mean(1) / len(trials)
+        worth = np.where(dependencies.frozen[fed], 1.0, totals[fed]) / np.bincount(fed)[fed]
+        supplied = np.bincount(source.signal_at, worth @ shares)
+        source.worth += supplied
+        np.add.at(totals, source.filters, supplied[:, None])
+    for group in dependencies.groups:
+        totals[group.filters] = _ranked(group.filters, list(signals.values()), len(totals))
     return totals
+
+
+class _Signals:
+    """What the filters give along one axis of a tensor. Positions with one label are one signal."""
+
+    def __init__(self, labels: Array, parts: Array) -> None:
+        distinct, self.signal_at, counts = np.unique(
+            labels, return_inverse=True, return_counts=True
+        )
+        self.filters = parts[distinct]
+        firsts = counts.cumsum() - counts
+        self.positions = np.argsort(labels, kind="stable")[firsts[:, None] + range(counts.min())]
+        self.power, self.worth = np.zeros(len(labels)), np.zeros(len(distinct))
+        # The extra signal is a constant, which yields the count and the means.
+        self.products = np.zeros((len(distinct) + 1, len(distinct) + 1))
+
+    def observe(self, values: Array) -> None:
+        """`values` is one trial's tensor, with this axis first."""
+        values = np.nan_to_num(values.reshape(len(values), -1)).astype(float)
+        self.power += np.square(values).mean(1)
+        rows = values[self.positions].reshape(len(self.positions), -1)
+        rows = np.concatenate([rows, np.ones_like(rows[:1])])
+        self.products += rows @ rows.T
+
+    def correlations(self, chosen: Array) -> Array:
+        moments = self.products / self.products[-1, -1]
+        means = moments[-1, chosen]
+        covariance = moments[np.ix_(chosen, chosen)] - np.outer(means, means)
+        floor = 1e-9 * np.square(means) + np.finfo(float).tiny
+        spread = np.sqrt(np.abs(covariance.diagonal()) + floor)
+        correlations: Array = (1 - _SHRINKAGE) * covariance / spread / spread[:, None]
+        np.fill_diagonal(correlations, 1)
+        return correlations
+
+
+def _measured(
+    dependencies: Dependencies, places: list[Place], trials: Array
+) -> dict[Place, _Signals]:
+    signals = {
+        (node, axis): _Signals(dependencies.trace[node][axis], dependencies.parts)
+        for node, axis in places
+    }
+    if not places:
+        return signals
+    for values in activations(dependencies.graph, [node for node, _ in places], trials):
+        for (node, axis), some in signals.items():
+            some.observe(np.moveaxis(values[node], axis, 0))
+    return signals
+
+
+def _ranked(filters: Array, places: list[_Signals], filter_count: int) -> Array:
+    """Each filter's worth, less what the better ones predict: a pivoted Cholesky factorization."""
+    own = [(some, np.flatnonzero(np.isin(some.filters, filters).any(1))) for some in places]
+    unexplained = [
+        (some.filters[chosen], some.worth[chosen], some.correlations(chosen))
+        for some, chosen in own
+        if len(chosen)
+    ]
+    scores, waiting = np.zeros(filter_count), filters
+    while len(waiting):
+        news = np.zeros(filter_count)
+        for owners, worth, residual in unexplained:
+            np.add.at(news, owners, (worth * residual.diagonal())[:, None])
+        best = waiting[news[waiting].argmax()]
+        scores[best], waiting = news[best], waiting[waiting != best]
+        for owners, _, residual in unexplained:
+            for signal in np.flatnonzero((owners == best).any(1)):
+                residual -= np.outer(residual[signal], residual[signal] / residual[signal, signal])
+    return scores[filters]

@@ -93,7 +93,7 @@ _DEFAULT = Recipe(
     fewest_validation_trials=40,
     adaptive=True,
     training=replace(_ANNEALED, fewest_epochs=175, fewest_steps=200),
-    recovery=replace(_ANNEALED, fewest_epochs=30, fewest_steps=450, training_mode=False),
+    recovery=replace(_ANNEALED, fewest_epochs=30, fewest_steps=200, training_mode=False),
 )
 _PAPER = Recipe(
     "paper",
