@@ -42,7 +42,7 @@ def lower(graph: Graph, machine: Machine) -> Program:
     for node, buffer in zip(graph.outputs, outputs, strict=True):
         loops.label = graph.names[node]
         loops.store_exactly(loops.tensor(node), View.dense(buffer, node.shape))
-    return Program(inputs, outputs, tuple(loops.stages))
+    return Program(inputs, outputs, tuple(loops.stages), loops.derivations)
 
 
 def _fused_nodes(graph: Graph) -> set[Node]:

@@ -8,7 +8,7 @@ kernels go through overlap-save FFT blocks, cut into partitions when that is che
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,7 +16,7 @@ import numpy as np
 from orbitalc.codegen.fft import Transform, transform
 from orbitalc.codegen.machine import Machine
 from orbitalc.graph import Array, Node
-from orbitalc.loops.lowering import Lowering, constant_view
+from orbitalc.loops.lowering import Lowering
 from orbitalc.loops.nest import Affine, Buffer, Kernel, Store, axes_of, fold, index_over, loop
 from orbitalc.loops.tensors import Formula, View
 from orbitalc.ops import Conv
@@ -25,6 +25,9 @@ _FFT_SIZES = (8, 12, 16, 24, 32, 48, 64, 96, 128)
 _FRUGAL_FFT_SIZES = (8, 16, 32)
 _SHORTEST_SEGMENT, _MOST_SEGMENTS = 48, 32
 _L1_BYTES, _L2_BYTES = 28 * 1024, 400 * 1024
+
+# Makes constant memory from a weight of groups x filters x inputs x taps and its bias.
+_Table = Callable[[Callable[[Array, Array], Array]], View]
 
 
 @dataclass(frozen=True)
@@ -150,11 +153,15 @@ def lower_striped(node: Node, plan: Plan, loops: Lowering) -> Formula:
     target = stripes.at(channel * op.rows.taps + row_tap, sample, lane)
     to_stripes = Kernel((Store(target, x.at(group * depth + channel, *position)),))
 
-    weight, *biases = (constant.array for constant in node.constants)
-    weight = weight.reshape(op.groups, problem.outputs, problem.inputs, -1)
-    bias = np.reshape(biases or np.zeros(node.shape[0]), weight.shape[:2])
+    def table(function: Callable[[Array, Array], Array]) -> View:
+        def of_constants(weight: Array, *biases: Array) -> Array:
+            bias = np.reshape(biases or np.zeros(len(weight)), (-1, problem.outputs))
+            return function(weight.reshape(*bias.shape, problem.inputs, -1), bias)
+
+        return loops.table(of_constants, *node.constants)
+
     convolve = _by_fft if plan.fft else _directly
-    more, result = convolve(problem, plan, stripes, weight, bias, group)
+    more, result = convolve(problem, plan, stripes, table, group)
 
     made, sample = loop(problem.outputs), loop(plan.stripe)
     index = group * problem.outputs + made, row, start + sample
@@ -170,19 +177,19 @@ def _scratch(*shape: int) -> View:
 
 
 def _directly(
-    problem: _Problem, plan: Plan, x: View, weight: Array, bias: Array, group: Affine
+    problem: _Problem, plan: Plan, x: View, table: _Table, group: Affine
 ) -> tuple[list[Kernel], View]:
     result = _scratch(problem.outputs, plan.stripe, x.shape[-1])
     made, sample, lane = index_over(result.shape)
     source, tap = loop(problem.inputs), loop(problem.taps)
     signal = x.at(source, sample + tap * problem.dilation, lane)
-    product = signal * constant_view(weight).at(group, made, source, tap)
-    total = fold("add", [source, tap], product, constant_view(bias).at(group, made))
+    product = signal * table(lambda weight, _: weight).at(group, made, source, tap)
+    total = fold("add", [source, tap], product, table(lambda _, bias: bias).at(group, made))
     return [Kernel((Store(result.at(made, sample, lane), total),))], result
 
 
 def _by_fft(
-    problem: _Problem, plan: Plan, x: View, weight: Array, bias: Array, group: Affine
+    problem: _Problem, plan: Plan, x: View, table: _Table, group: Affine
 ) -> tuple[list[Kernel], View]:
     """A dilated kernel sees `dilation` interleaved signals, here called phases."""
     fft, blocks, phases, lanes = plan.fft, problem.blocks(plan), problem.dilation, x.shape[-1]
@@ -212,12 +219,11 @@ def _by_fft(
 
     index = frequency, made, phase, block, lane = index_over(products.shape)
     source, part = loop(width * problem.inputs), loop(plan.partitions)
-    factor = constant_view(_spectra(weight, plan, fft)).at(group, frequency, made, source, part)
+    factors = table(lambda weight, _: _spectra(weight, plan, fft))
+    factor = factors.at(group, frequency, made, source, part)
     product = spectra.at(frequency, source, phase, block + part, lane) * factor
-    # The first plane is the mean of a block, so that is where a bias goes.
-    offsets = np.zeros((len(bias), *products.shape[:2]))
-    offsets[:, 0, ::width] = bias
-    total = fold("add", [source, part], product, constant_view(offsets).at(group, frequency, made))
+    offsets = table(lambda _, bias: _offsets(bias, bins, width))
+    total = fold("add", [source, part], product, offsets.at(group, frequency, made))
     multiply = Kernel((Store(products.at(*index), total),))
 
     made, phase, block, lane = index_over((problem.outputs, phases, blocks, lanes))
@@ -225,6 +231,13 @@ def _by_fft(
     targets = [result.at(made, time(block, phase, n), lane) for n in range(plan.hop)]
     inverse = Kernel(tuple(map(Store, targets, fft.inverse(loaded, plan.hop))))
     return [*forward, multiply, inverse], result
+
+
+def _offsets(bias: Array, bins: int, width: int) -> Array:
+    """The first plane is the mean of a block, so that is where a bias goes."""
+    offsets = np.zeros((len(bias), bins, width * bias.shape[1]))
+    offsets[:, 0, ::width] = bias
+    return offsets
 
 
 def _spectra(weight: Array, plan: Plan, fft: Transform) -> Array:

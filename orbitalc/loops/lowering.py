@@ -13,7 +13,17 @@ from dataclasses import replace
 import numpy as np
 
 from orbitalc.graph import Array, Constant, Node, Shape, Value
-from orbitalc.loops.nest import Buffer, Expr, Kernel, Number, Stage, Store
+from orbitalc.loops.nest import (
+    Affine,
+    Buffer,
+    Derivation,
+    Expr,
+    Kernel,
+    Number,
+    Stage,
+    Store,
+    index_over,
+)
 from orbitalc.loops.tensors import Formula, View, replaced
 
 Tensor = View | Formula
@@ -28,11 +38,21 @@ class Lowering:
         self.lanes = lanes
         self.tensors: dict[Value, Tensor] = {}
         self.stages: list[Stage] = []
+        self.derivations: dict[Buffer, Derivation] = {}
         self.label = ""
+        # Element-wise formulas of one shape share their loops, and so can fuse.
+        self._indices: dict[Shape, tuple[Affine, ...]] = {}
+
+    def table(self, function: Callable[..., Array], *constants: Constant) -> View:
+        """Constant memory that holds `function` of these constants' arrays."""
+        array = np.asarray(function(*(constant.array for constant in constants)), np.float32)
+        buffer = Buffer(array.size, "constant", array.ravel())
+        self.derivations[buffer] = Derivation(function, constants)
+        return View.dense(buffer, array.shape)
 
     def tensor(self, value: Value) -> Tensor:
         if isinstance(value, Constant) and value not in self.tensors:
-            self.tensors[value] = constant_view(value.array)
+            self.tensors[value] = self.table(np.asarray, value)
         return self.tensors[value]
 
     def view(self, value: Value) -> View:
@@ -124,7 +144,7 @@ class Lowering:
 
         def fused(operand: Value | View, host: Formula) -> Expr | None:
             own = tensor(operand)
-            if isinstance(own, Formula) and own.index == host.index and own.shape == shape:
+            if isinstance(own, Formula) and own.shape == shape and own.fuses_into(host):
                 return own.expr
             number = as_number(operand) if isinstance(operand, Constant) else None
             return None if number is None else Number(number)
@@ -139,7 +159,8 @@ class Lowering:
         host = next(filter(fits, hosts), None)
         if host is None:
             data = [operand for operand in operands if not isinstance(operand, Constant)]
-            host = view(max(data, key=lambda operand: math.prod(operand.shape))).formula()
+            largest = view(max(data, key=lambda operand: math.prod(operand.shape)))
+            host = largest.formula(self._indices.setdefault(shape, index_over(shape)))
         arguments = [fused(operand, host) or view(operand).at(*host.index) for operand in operands]
         return replace(host, expr=function(*arguments))
 
@@ -151,8 +172,3 @@ def as_formula(tensor: Tensor) -> Formula:
 def as_number(constant: Constant) -> float | None:
     """The value of a constant that is written into the code, as a weight never is."""
     return constant.array.item() if constant.role == "fixed" and constant.array.size == 1 else None
-
-
-def constant_view(array: Array) -> View:
-    values = np.asarray(array, np.float32).ravel()
-    return View.dense(Buffer(values.size, "constant", values), array.shape)

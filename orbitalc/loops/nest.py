@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from orbitalc.graph import Array
+from orbitalc.graph import Array, Constant
 
 _serial = itertools.count()
 
@@ -240,14 +240,20 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class Derivation:
+    """How a constant buffer follows from the graph's constants, so that new weights can fill it."""
+
+    function: Callable[..., Array]
+    constants: tuple[Constant, ...]
+
+
+@dataclass(frozen=True)
 class Program:
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
     stages: tuple[Stage, ...]
+    derivations: Mapping[Buffer, Derivation]  # of every constant buffer
 
     @cached_property
     def constants(self) -> Mapping[Buffer, Array]:
-        """The values of each constant buffer, in the order of first use."""
-        kernels = (kernel for stage in self.stages for kernel in stage.kernels)
-        buffers = (access.buffer for kernel in kernels for access in kernel.accesses)
-        return {buffer: buffer.values for buffer in buffers if buffer.values is not None}
+        return {buffer: buffer.values for buffer in self.derivations if buffer.values is not None}

@@ -81,8 +81,8 @@ class View:
             length, stride = length // size, stride * size
         return View(self.buffer, shape, tuple(strides), self.offset)
 
-    def formula(self) -> Formula:
-        index = index_over(self.shape)
+    def formula(self, index: tuple[Affine, ...] = ()) -> Formula:
+        index = index or index_over(self.shape)
         return Formula(self.shape, index, self.at(*index), self.inner)
 
 
@@ -107,8 +107,13 @@ class Formula:
         return tuple(max(n, i.last + 1) for n, i in zip(self.shape, self.index, strict=True))
 
     @property
-    def folds(self) -> bool:
-        return any(isinstance(expr, Fold) for expr in walk([self.expr]))
+    def folds(self) -> set[Expr]:
+        return {expr for expr in walk([self.expr], into_folds=False) if isinstance(expr, Fold)}
+
+    def fuses_into(self, host: Formula) -> bool:
+        """Whether this expression can stand inside the host's loops as it is."""
+        prepared = not self.prelude or self.prelude == host.prelude
+        return self.index == host.index and prepared and self.folds <= host.folds
 
     def rearranged(self, axes: Sequence[int | None]) -> Formula:
         shape = tuple(1 if dim is None else self.shape[dim] for dim in axes)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from orbitalc.graph import Array, Constant, Node, Shape
-from orbitalc.loops.lowering import Lowering, Tensor, constant_view
+from orbitalc.loops.lowering import Lowering, Tensor
 from orbitalc.loops.nest import call
 from orbitalc.loops.tensors import View
 from orbitalc.ops.arithmetic import binary
@@ -43,10 +43,11 @@ class BatchNorm(Op):
 
     def affine(self, node: Node) -> tuple[Array, Array]:
         """The factor and the offset that it applies at inference, shaped to broadcast."""
-        shape = (-1, *[1] * (len(node.shape) - 1))
-        scale, shift, mean, variance = (
-            c.array.astype(float).reshape(shape) for c in node.constants
-        )
+        return self._affine(len(node.shape), *(constant.array for constant in node.constants))
+
+    def _affine(self, rank: int, *arrays: Array) -> tuple[Array, Array]:
+        shape = (-1, *[1] * (rank - 1))
+        scale, shift, mean, variance = (array.astype(float).reshape(shape) for array in arrays)
         factor = scale / np.sqrt(variance + self.epsilon)
         return factor, shift - mean * factor
 
@@ -65,7 +66,10 @@ class BatchNorm(Op):
         return batch_norm(x, mean, variance, scale, shift, training, rate, self.epsilon)
 
     def lower(self, node: Node, loops: Lowering) -> Tensor:
-        operands: list[Node | View] = [node.source, *map(constant_view, self.affine(node))]
+        rank = len(node.shape)
+        factor = loops.table(lambda *arrays: self._affine(rank, *arrays)[0], *node.constants)
+        offset = loops.table(lambda *arrays: self._affine(rank, *arrays)[1], *node.constants)
+        operands: list[Node | View] = [node.source, factor, offset]
         return loops.combined(node.shape, operands, lambda x, factor, offset: x * factor + offset)
 
     def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:

@@ -32,13 +32,10 @@ class _State:
     def numbers(self, *names: str) -> list[Term]:
         return [self._inputs.setdefault(name, Term.given(name, 1)) for name in names]
 
-    def radius(self) -> Term:
-        """eps, less what rounding `origin + radius` to float32 could add."""
-        (eps,) = self.numbers("eps")
-        return (eps * (1 - 8 * _ROUNDING) - abs(self.origin) * (1.01 * _ROUNDING)).at_least(0.0)
-
     def projected(self, point: Term) -> Term:
-        radius = self.radius()
+        """The radius is eps less what rounding the result to float32 could add."""
+        (eps,) = self.numbers("eps")
+        radius = (eps * (1 - 8 * _ROUNDING) - abs(self.origin) * (1.01 * _ROUNDING)).at_least(0.0)
         return self.origin + (point - self.origin).at_least(-radius).at_most(radius)
 
     def record(self, margin: Term) -> dict[str, Term]:
@@ -123,11 +120,11 @@ def apgd_graph(size: int) -> Graph:
 def fab_graph(size: int) -> Graph:
     """Croce and Hein, 2020, against one rival: steps onto the linearized decision boundary.
 
-    From a misclassified point it first retreats towards the origin. Its points may leave the ball,
-    and count only inside it.
+    Its points may leave the ball, and count only inside it. From a misclassified one it retreats
+    towards the origin: from outside, straight onto the ball, since no other distance is asked for.
     """
     state = _State(size)
-    margin, loss, retreated = state.numbers("margin", "loss", "retreated")
+    margin, loss, retreated, eps = state.numbers("margin", "loss", "retreated", "eps")
     offset = state.point - state.origin
     steepness = abs(state.gradient).reduced("Sum").at_least(1e-30)
     from_here = -loss / steepness
@@ -136,11 +133,12 @@ def fab_graph(size: int) -> Graph:
     length = (from_here * (1.0 - pull) + from_origin * pull) * _OVERSHOOT
 
     retreating = margin.if_negative(retreated, 1.0)  # negative if it is to retreat now
-    kept = retreating.if_negative(_RETREAT, 1.0 - pull)
+    room = eps * (1 - 4 * _ROUNDING) - abs(offset).reduced("Max")
+    kept = retreating.if_negative(room.if_negative(1.0, _RETREAT), 1.0 - pull)
     move = _along_sign(state.gradient, retreating.if_negative(0.0, length))
-    room = (state.radius() - abs(offset)).reduced("Min")
+    point = state.origin + (offset * kept + move)
     return graph_of(
-        point=state.origin + (offset * kept + move),
+        point=retreating.if_negative(state.projected(point), point),
         retreated=retreating.if_negative(1.0, -1.0),
         **state.record(room.if_negative(1e30, margin)),
     )

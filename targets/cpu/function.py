@@ -7,6 +7,7 @@ model at every step.
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,18 +34,41 @@ class NativeFunction:
     arena_floats: int
 
 
+@dataclass(frozen=True, eq=False)
+class _Build:
+    """Each of `tables` is a function, and the places in `Graph.constants` of its arguments.
+
+    `layout` picks from their results in the order in which the code reads them.
+    """
+
+    library: ctypes.CDLL
+    tables: list[tuple[Callable[..., Array], list[int]]]
+    layout: Array
+
+
+_builds: dict[bytes, _Build] = {}
+
+
 def compile_function(graph: Graph) -> NativeFunction:
-    machine = system_toolchain().machine
-    program = lower(graph, machine)
-    path = cached_build(_structure(graph), lambda folder: _build(program, machine, folder))
-    library, layout = ctypes.CDLL(str(path)), np.load(path.with_suffix(".npy"))
-    library.arena_floats.restype = ctypes.c_size_t
-    constants = aligned_floats(len(layout))
-    if program.constants:
-        np.concatenate(list(program.constants.values())).take(layout, out=constants, mode="clip")
-    address = ctypes.cast(library.run, ctypes.c_void_p).value
+    structure = _structure(graph)
+    build = _builds.get(structure) or _builds.setdefault(structure, _load(graph, structure))
+    arrays, constants = [c.array for c in graph.constants], aligned_floats(len(build.layout))
+    if tables := [function(*(arrays[at] for at in places)) for function, places in build.tables]:
+        values = np.concatenate(tables, axis=None, dtype=np.float32)
+        values.take(build.layout, out=constants, mode="clip")
+    address = ctypes.cast(build.library.run, ctypes.c_void_p).value
     assert address
-    return NativeFunction(address, constants, library.arena_floats())
+    return NativeFunction(address, constants, build.library.arena_floats())
+
+
+def _load(graph: Graph, structure: bytes) -> _Build:
+    machine = system_toolchain().machine
+    program, place = lower(graph, machine), {c: at for at, c in enumerate(graph.constants)}
+    path = cached_build(structure, lambda folder: _build(program, machine, folder))
+    library = ctypes.CDLL(str(path))
+    library.arena_floats.restype = ctypes.c_size_t
+    tables = [(x.function, [place[c] for c in x.constants]) for x in program.derivations.values()]
+    return _Build(library, tables, np.load(path.with_suffix(".npy")))
 
 
 def _structure(graph: Graph) -> bytes:
