@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 
 from orbitalc import __version__
-from orbitalc.analysis.cost import cost_of
+from orbitalc.analysis.cost import cost_of, count_parameters
 from orbitalc.data import Provenance
 from orbitalc.equivalence import compare, graph_model, tolerance_of
 from orbitalc.export import to_onnx
@@ -37,17 +37,17 @@ def compile_into(
     notes = simulation_notes(Provenance.from_metadata(graph.metadata), data)
     notes += data.notes if data else ()
 
-    if plan.budget:
+    if plan.changes_model:
         pruned = apply_pruning(graph, plan, job.trials)
         graph = pruned.graph
         expected, stages["pruned"] = graph_model(graph)(trials), cost_of(graph)
         onnx.save(to_onnx(graph), folder / PRUNED_FILE)
         notes += pruned.notes
-    elif plan.recover not in ("auto", "none"):
+    elif plan.recover == "clean":
         notes.append("Nothing was pruned, so there was nothing to recover.")
 
     graph, applied = _rewritten(graph, trials)
-    stages["rewritten"] = cost_of(graph)
+    stages["rewritten"], layers = cost_of(graph), layer_costs(source.graph, graph)
 
     graph = target.prepare(graph, job)
     onnx.save(to_onnx(graph), folder / MODEL_FILE)
@@ -62,6 +62,7 @@ def compile_into(
         "target": target_name,
         "input_shape": list(graph.input.shape),
         "stages": {name: asdict(cost) for name, cost in stages.items()},
+        "layers": layers,
         "data": describe_data(data) if data else None,
         "pruning": pruned.pruning if pruned else None,
         "accuracy": pruned.accuracy if pruned else None,
@@ -70,6 +71,20 @@ def compile_into(
         "details": dict(emitted.details),
         "notes": [*notes, *emitted.notes],
     }
+
+
+def layer_costs(before: Graph, after: Graph) -> list[Report]:
+    """The layers that cost anything, paired by name. One that a graph lacks costs 0 there."""
+    layers: dict[str, Report] = {}
+    for stage, graph in (("before", before), ("after", after)):
+        for node in graph.nodes:
+            cost = {"parameters": count_parameters(node.constants), "macs": node.op.macs(node)}
+            if any(cost.values()):
+                blank = {f"{key}_{when}": 0 for key in cost for when in ("before", "after")}
+                name = graph.names[node]
+                layers.setdefault(name, {"name": name, "operator": node.op.title, **blank})
+                layers[name] |= {f"{key}_{stage}": value for key, value in cost.items()}
+    return list(layers.values())
 
 
 def _rewritten(graph: Graph, trials: Array) -> tuple[Graph, Sequence[str]]:

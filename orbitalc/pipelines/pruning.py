@@ -19,9 +19,11 @@ from orbitalc.pipelines.class_order import checked_labels
 from orbitalc.pipelines.decoder_training import Learning
 from orbitalc.pipelines.inspection import describe_groups
 from orbitalc.pipelines.model_data import ModelData, chance, score_count
+from orbitalc.robustness.assessment import SURVEY
+from orbitalc.robustness.attacks import DEFAULT_EPS
 from orbitalc.training import METHODS, Recovery, prune_and_recover
 from orbitalc.training.examples import Examples
-from orbitalc.training.scores import accuracy
+from orbitalc.training.scores import accuracy, screen
 
 _UNMEASURED = "The pruned model was not recovered, and its accuracy is unmeasured."
 _NOTHING_REMOVED = "Pruning removed nothing. `orbitalc inspect` lists the groups and their limits."
@@ -33,7 +35,7 @@ class PruningPlan:
     recover: str
     learning: Learning
     data: ModelData | None
-    eps: float = 0.005
+    eps: float = DEFAULT_EPS
 
     def __post_init__(self) -> None:
         if self.recover not in METHODS:
@@ -43,6 +45,11 @@ class PruningPlan:
             if self.data is None:
                 raise InputError(f"--recover {self.recover} needs labelled trials; give --data")
             self.data.trials.required_labels()
+
+    @property
+    def changes_model(self) -> bool:
+        """TRADES hardens a model that loses no filters, too."""
+        return bool(self.budget) or self.recover == "trades"
 
 
 @dataclass(frozen=True)
@@ -89,6 +96,7 @@ def _with_labels(graph: Graph, plan: PruningPlan, data: ModelData, labels: Array
         learning.recipe,
         learning.seed,
         learning.progress,
+        plan.eps,
     )
     recovered = result.method != "none"
     pruning = _describe(result.dependencies, result.keep, plan.budget) | {
@@ -98,11 +106,11 @@ def _with_labels(graph: Graph, plan: PruningPlan, data: ModelData, labels: Array
     stages = {"source": graph, "pruned": result.pruned}
     if recovered:
         stages["recovered"] = result.graph
-    notes = [_NOTHING_REMOVED] if result.keep.all() else []
+    notes = [_NOTHING_REMOVED] if plan.budget and result.keep.all() else []
     if repeated := np.count_nonzero(data.trials.is_test & data.seen):
         notes.append(f"{repeated} test trials trained this model, and were not counted as a test.")
     final = _remembering(result.graph, data, validates, recovered)
-    return Pruned(final, pruning, _accuracies(stages, data, labels, validates), notes)
+    return Pruned(final, pruning, _accuracies(stages, plan, data, labels, validates), notes)
 
 
 def _remembering(graph: Graph, data: ModelData, validates: Array, recovered: bool) -> Graph:
@@ -124,7 +132,7 @@ def _remembering(graph: Graph, data: ModelData, validates: Array, recovered: boo
 
 
 def _accuracies(
-    stages: Mapping[str, Graph], data: ModelData, labels: Array, validates: Array
+    stages: Mapping[str, Graph], plan: PruningPlan, data: ModelData, labels: Array, validates: Array
 ) -> Report:
     """On the most independent trials that there are."""
     splits = {"test": data.is_test, "validation": validates, "training": data.is_training}
@@ -132,7 +140,13 @@ def _accuracies(
     examples = Examples(data.inputs[rows], labels[rows])
     measured = {stage: accuracy(graph, examples) for stage, graph in stages.items()}
     facts = {"split": split, "trials": len(examples), "chance": chance(examples.labels)}
-    return {**facts, "recovered": None, **measured}
+    robust = None
+    if plan.recover in ("auto", "trades"):
+        survived = {
+            stage: screen(graph, examples, plan.eps).robust for stage, graph in stages.items()
+        }
+        robust = {"eps": plan.eps, "attack": SURVEY.name, "recovered": None, **survived}
+    return {**facts, "recovered": None, **measured, "robust": robust}
 
 
 def _describe_recovery(result: Recovery, learning: Learning) -> Report:

@@ -57,8 +57,6 @@ def accuracy(report: Report) -> list[str]:
     """What pruning cost and recovery won back, if there were labels to measure it with."""
     if not (measured := report.get("accuracy")):
         return []
-    titles = {"source": "before pruning", "pruned": "after pruning", "recovered": "after recovery"}
-    stages = [f"{measured[key]:.1%} {titles[key]}" for key in titles if measured[key] is not None]
     recovery = report["pruning"]["recovery"]
     outcome = "The pruned model was not recovered."
     if report["pruning"]["recovered"]:
@@ -68,12 +66,27 @@ def accuracy(report: Report) -> list[str]:
         )
     lines = [
         f"Accuracy on {measured['trials']} {measured['split']} trials of "
-        f"{report['data']['source']}: {', '.join(stages)} (chance {measured['chance']:.1%}).",
-        f"{outcome} {recovery['reason']}",
+        f"{report['data']['source']}: {_by_stage(report, measured)} "
+        f"(chance {measured['chance']:.1%})."
     ]
+    if robust := measured.get("robust"):
+        lines.append(
+            f"Robust accuracy at eps {robust['eps']:g}: {_by_stage(report, robust)}. That is under "
+            f"one quick attack, {robust['attack']}; `orbitalc evaluate` runs them all."
+        )
+    lines.append(f"{outcome} {recovery['reason']}")
     if measured["split"] != "test":
         lines.append("The data holds no test trials for this model, so these figures run high.")
     return lines
+
+
+def _by_stage(report: Report, figures: Report) -> str:
+    titles = {"source": "before pruning", "pruned": "after pruning", "recovered": "after recovery"}
+    if not pruned_groups(report).rows and report["pruning"]["recovered"]:
+        titles = {"source": "before recovery", "recovered": "after recovery"}
+    return ", ".join(
+        f"{figures[key]:.1%} {titles[key]}" for key in titles if figures[key] is not None
+    )
 
 
 def verification(check: Report) -> str:

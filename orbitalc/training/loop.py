@@ -27,6 +27,8 @@ _ADAM_EPSILON = 1e-8
 
 # Gives the loss that chooses the epoch to keep, and an accuracy to show.
 Judge = Callable[[Network, Examples], tuple[float, float]]
+# A further term of the loss, from the network, a batch and its logits.
+Penalty = Callable[[Network, Tensor, Tensor], Tensor]
 
 
 def clean_judge(network: Network, examples: Examples) -> tuple[float, float]:
@@ -47,6 +49,7 @@ class Lesson:
     augment: Callable[[Array], Array] | None = None
     handling: Mapping[Constant, Handling] = field(default_factory=dict)
     judge: Judge = clean_judge
+    penalty: Penalty | None = None
 
 
 class Stepper:
@@ -77,7 +80,10 @@ class Stepper:
         for group in self.optimizer.param_groups:
             group["lr"] = group["pace"] * schedule.rate_at(self.steps, self.total_steps)
         self.network.train(schedule.training_mode)
-        loss = self.lesson.objective(self.network, trials, labels)
+        logits = self.network(trials)
+        loss = self.lesson.objective(logits, trials, labels)
+        if self.lesson.penalty:
+            loss = loss + self.lesson.penalty(self.network, trials, logits)
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()

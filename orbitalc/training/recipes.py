@@ -47,6 +47,16 @@ class Schedule:
 
 
 @dataclass(frozen=True)
+class Trades:
+    """`beta` weighs the divergence at a point that `steps` of `step_share` times eps reach."""
+
+    beta: float
+    steps: int
+    step_share: float
+    refresh: int  # optimizer steps for which the attack uses one copy of the weights
+
+
+@dataclass(frozen=True)
 class Recipe:
     """An `adaptive` recipe sizes and starts a network from the trials and augments them. After
     pruning it also re-fits layers and distils the unpruned model.
@@ -58,6 +68,7 @@ class Recipe:
     adaptive: bool
     training: Schedule
     recovery: Schedule
+    trades: Trades
 
     def band(self, sfreq: float | None) -> tuple[float, float] | None:
         """The band-pass edges in Hz, or None for no filter: the rate is unknown or too low."""
@@ -94,6 +105,7 @@ _DEFAULT = Recipe(
     adaptive=True,
     training=replace(_ANNEALED, fewest_epochs=175, fewest_steps=200),
     recovery=replace(_ANNEALED, fewest_epochs=30, fewest_steps=200, training_mode=False),
+    trades=Trades(beta=6.0, steps=2, step_share=1.0, refresh=10),
 )
 _PAPER = Recipe(
     "paper",
@@ -102,6 +114,7 @@ _PAPER = Recipe(
     adaptive=False,
     training=Schedule(1e-3, 64, epochs=500),
     recovery=Schedule(5e-5, 64, epochs=30, patience=5),
+    trades=Trades(beta=2.0, steps=10, step_share=0.25, refresh=4),
 )
 RECIPES = {recipe.name: recipe for recipe in (_DEFAULT, _PAPER)}
 

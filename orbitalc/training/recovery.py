@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,23 +14,28 @@ from orbitalc.analysis.logits import logits_graph
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Constant, Graph
 from orbitalc.passes.prune import Budget, choose, prune
+from orbitalc.robustness.attacks import DEFAULT_EPS, checked_eps
 from orbitalc.training.augmentation import Augmenter
 from orbitalc.training.examples import Examples, split_examples
 from orbitalc.training.history import History, Progress
 from orbitalc.training.layers import Handling
 from orbitalc.training.recipes import Recipe, get_recipe
 from orbitalc.training.refit import refit
-from orbitalc.training.scores import accuracy
+from orbitalc.training.scores import screen
 from orbitalc.training.survey import is_phase_locked
 
-METHODS = ("auto", "none", "clean")
+if TYPE_CHECKING:
+    from orbitalc.training.loop import Lesson
+
+METHODS = ("auto", "none", "clean", "trades")
+_PREFERENCE = ("clean", "trades", "none")
 _ASKED = "It was asked for."
 _PROBE_TRIALS = 256
 
 
 @dataclass(frozen=True)
 class Recovery:
-    """`pruned` is `prune(dependencies, keep)`. `graph` is that, after `method`: none or clean.
+    """`pruned` is `prune(dependencies, keep)`. `graph` is that, after `method`, never auto.
 
     `reason` is a sentence that says why this method was used.
     """
@@ -52,14 +59,16 @@ def prune_and_recover(
     recipe: str | Recipe = "default",
     seed: int = 0,
     progress: Progress | None = None,
+    eps: float = DEFAULT_EPS,
 ) -> Recovery:
     """Prunes a classifier and fine-tunes what is left. Ports and metadata stay as they are.
 
     `trials` are training trials, never test trials, in the graph's input layout, and `labels`
     index its first output. Trials where `validation_mask` is True only stop the fine-tuning and
-    decide `auto`. `progress` is called after each epoch. Method `none` does not need torch.
+    decide `auto`. `progress` is called after each epoch. `eps` is the radius that `trades` and
+    `auto` attack in. Method `none` does not need torch.
     """
-    recipe = get_recipe(recipe)
+    recipe, eps = get_recipe(recipe), checked_eps(eps)
     if method not in METHODS:
         raise InputError(f"there is no recovery {method!r}; choose from {', '.join(METHODS)}")
     n_classes = logits_graph(graph).outputs[0].size
@@ -69,29 +78,43 @@ def prune_and_recover(
             f"the model takes trials of shape {graph.input.shape}, not {fitting.trials.shape[1:]}"
         )
     dependencies, random = analyze(graph), np.random.default_rng([seed, 2])
-    probes = fitting.sample(_PROBE_TRIALS, random).trials
-    keep = choose(dependencies, budget, importance(dependencies, probes))
+    probes = fitting.sample(_PROBE_TRIALS, random)
+    keep = choose(dependencies, budget, importance(dependencies, probes.trials))
     pruned = prune(dependencies, keep)
     unrecovered = Recovery(pruned, dependencies, keep, pruned, "none", _ASKED, History())
     if method == "none":
         return unrecovered
     if method == "auto" and keep.all():
         return replace(unrecovered, reason="Pruning removed nothing.")
+    start = refit(dependencies, keep, pruned, probes.trials, random) if recipe.adaptive else pruned
 
-    from orbitalc.training.loop import Lesson, fit
+    def recover(how: str) -> Recovery:
+        from orbitalc.training.loop import fit
+        from orbitalc.training.trades import with_trades
+
+        lesson = _lesson(graph, start, fitting, recipe, seed)
+        if how == "trades":
+            lesson = with_trades(lesson, recipe.trades, eps, seed)
+        tuned, history = fit(start, fitting, validation, lesson, seed, progress)
+        return replace(unrecovered, graph=tuned, method=how, history=history)
+
+    if method != "auto":
+        return recover(method)
+    # Fitting trials flatter a recovery, so all that they can reveal is one that failed.
+    judges, kind = (validation, "validation") if validation else (probes, "training")
+    return _best(unrecovered, recover, judges, kind, eps)
+
+
+def _lesson(teacher: Graph, start: Graph, fitting: Examples, recipe: Recipe, seed: int) -> Lesson:
+    from orbitalc.training.loop import Lesson
     from orbitalc.training.objectives import cross_entropy, distillation
 
-    start, schedule = pruned, recipe.recovery
-    if recipe.adaptive:
-        start = refit(dependencies, keep, pruned, probes, random)
-        augment = Augmenter(fitting, is_phase_locked(fitting, random), random)
-        objective = distillation(graph, schedule.smoothing)
-        lesson = Lesson(schedule, objective, augment, _paced_by_size(start))
-    else:
-        lesson = Lesson(schedule, cross_entropy(schedule.smoothing))
-    tuned, history = fit(start, fitting, validation, lesson, seed, progress)
-    recovered = replace(unrecovered, graph=tuned, method="clean", history=history)
-    return recovered if method == "clean" else _better(unrecovered, recovered, fitting, validation)
+    schedule, random = recipe.recovery, np.random.default_rng([seed, 4])
+    if not recipe.adaptive:
+        return Lesson(schedule, cross_entropy(schedule.smoothing))
+    augment = Augmenter(fitting, is_phase_locked(fitting, random), random)
+    objective = distillation(teacher, schedule.smoothing)
+    return Lesson(schedule, objective, augment, _paced_by_size(start))
 
 
 def _paced_by_size(graph: Graph) -> dict[Constant, Handling]:
@@ -103,12 +126,23 @@ def _paced_by_size(graph: Graph) -> dict[Constant, Handling]:
     }
 
 
-def _better(raw: Recovery, tuned: Recovery, fitting: Examples, validation: Examples) -> Recovery:
-    """Fitting trials flatter a recovery, so all that they can reveal is one that failed."""
-    examples, kind = (validation, "validation") if validation else (fitting, "training")
-    without, after = accuracy(raw.graph, examples), accuracy(tuned.graph, examples)
-    reason = (
-        f"Accuracy on {len(examples)} {kind} trials is {after:.1%} with recovery "
-        f"and {without:.1%} without."
-    )
-    return replace(tuned if after >= without else raw, reason=reason, history=tuned.history)
+def _best(
+    raw: Recovery, recover: Callable[[str], Recovery], judges: Examples, kind: str, eps: float
+) -> Recovery:
+    """The highest sum of clean and robust accuracy. Ties go to clean, and then to TRADES."""
+    results = {"none": raw, "clean": recover("clean")}
+    scores = {how: screen(result.graph, judges, eps) for how, result in results.items()}
+    skipped = ""
+    if scores["clean"].robust == scores["clean"].clean:
+        skipped = " TRADES was not tried, because the attack broke no trial."
+    elif not scores["clean"].robust:
+        skipped = " TRADES was not tried, because the attack broke every trial; check --eps."
+    else:
+        results["trades"] = recover("trades")
+        scores["trades"] = screen(results["trades"].graph, judges, eps)
+    totals = {how: round(sum(scores[how]), 9) for how in _PREFERENCE if how in scores}
+    best = max(totals, key=totals.__getitem__)
+    listed = ", ".join(f"{how} {s.clean:.1%} and {s.robust:.1%}" for how, s in scores.items())
+    reason = f"Clean and robust accuracy on {len(judges)} {kind} trials: {listed}.{skipped}"
+    history = results["clean" if best == "none" else best].history
+    return replace(results[best], reason=reason, history=history)
