@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from orbitalc.analysis.logits import logits_graph
 from orbitalc.graph import Graph
 from orbitalc.ops import Unary
 from orbitalc.ops.term import Term, graph_of
@@ -49,7 +50,7 @@ def test_random_graphs(seed):
 
 @pytest.mark.parametrize("name", ZOO)
 def test_zoo(name, shared):
-    graph = open_source(shared / "models" / name, None, None).graph
+    graph = logits_graph(open_source(shared / "models" / name, None, None).graph)
     assert_close(*gradients(graph, NATIVE, signed_trials(graph.input.shape, 2)), 1e-3)
 
 
