@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import logging
 import os
+import platform
 import queue
 import subprocess
 import sys
@@ -20,16 +22,12 @@ from weakref import WeakKeyDictionary
 
 from orbitalc.errors import InputError, MissingToolError, OrbitalcError
 from orbitalc.studies.engine import ThisProcess, Workers
-from orbitalc.studies.jobs import Job, Product, Shared
+from orbitalc.studies.jobs import Call, Job, Product, Shared
 
 _LOOPBACK = "127.0.0.1"
 _BYTES_PER_WORKER = 2**30
 _RESUME = "run the same command again to resume"
-_WORKER_ENVIRONMENT = {
-    # Dask's own setting hands every freed tensor back to the system, to be paged in again.
-    "MALLOC_TRIM_THRESHOLD_": str(2**28),
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def has_dask() -> bool:
@@ -119,7 +117,7 @@ def _local_cluster(count: int) -> Iterator[tuple[str, Callable[[], None]]]:
         path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         process = subprocess.Popen(
             [*command, f"--local-directory={scratch}"],
-            env=_WORKER_ENVIRONMENT | dict(os.environ) | path,
+            env=os.environ | path,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -156,7 +154,9 @@ class _DaskWorkers:
                 if shared not in self._sent:
                     self._sent[shared] = self._submit(partial(Shared, shared.value), "trials")
             inputs = {name: self._sent[shared] for name, shared in job.shared.items()}
-            self._futures[job] = self._submit(job.call, job.step.__name__, **inputs)
+            self._futures[job] = self._submit(
+                partial(_on_worker, job.call), job.step.__name__, **inputs
+            )
         self._futures[job].add_done_callback(lambda done: self._finished.put((job, done)))
 
     def _submit(self, function: Callable[..., Any], name: str, **inputs: Any) -> Any:
@@ -173,6 +173,14 @@ class _DaskWorkers:
             return job, error
         with _scheduler_needed():
             return job, future.result()
+
+
+def _on_worker(call: Call, **shared: Shared[Any]) -> Product:
+    # Dask has glibc return every freed tensor to the system, which makes training 3x slower.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**28)
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
+    return call(**shared)
 
 
 @contextmanager

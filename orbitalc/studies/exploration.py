@@ -67,6 +67,7 @@ def screen_candidates(
     dependencies = analyze(graph)
     plan = procedure.plan(distinct_reductions(dependencies, sorted(procedure.reductions)))
     common = {"model": model, "training": training.examples, "validates": training.validates}
+    # Only TRADES is given eps, so that the other recoveries outlive a change of it.
     products = yield [
         Job(
             steps.recover,

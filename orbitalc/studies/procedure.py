@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 
 from orbitalc.errors import InputError
 from orbitalc.passes.prune import Budget
+from orbitalc.robustness.attacks import DEFAULT_EPS
 from orbitalc.studies.results import FULL
 from orbitalc.targets import get_target
 
@@ -23,7 +24,7 @@ def candidate_name(reduction: float, recovery: str) -> str:
 
 @dataclass(frozen=True)
 class Procedure:
-    eps: float = 0.005
+    eps: float = DEFAULT_EPS
     reductions: Sequence[float] = (0.125, 0.25, 0.375, 0.5, 0.625)
     recoveries: Sequence[str] = tuple(RECOVERIES)
     clean_tolerance: float = 0.03

@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import onnx
 
@@ -20,6 +19,7 @@ from orbitalc.passes.canonicalize import canonicalize
 from orbitalc.passes.prune import Budget
 from orbitalc.pipelines.decoder_training import Learning, train_into
 from orbitalc.robustness import Attack, Attacker, assess
+from orbitalc.robustness.attacks import DEFAULT_EPS
 from orbitalc.studies.jobs import Product
 from orbitalc.studies.widths import widths_of
 from orbitalc.training import prune_and_recover
@@ -53,9 +53,8 @@ def recover(
     reduction: float,
     method: str,
     learning: Learning,
-    **threat: Any,
+    eps: float = DEFAULT_EPS,
 ) -> Product:
-    """`threat` holds eps only if the method uses it, so that the others outlive a change of eps."""
     result = prune_and_recover(
         decode(model),
         Budget(reduction),
@@ -65,7 +64,7 @@ def recover(
         method,
         learning.recipe,
         learning.seed,
-        **threat,
+        eps=eps,
     )
     return {
         "model": encode(result.graph),
