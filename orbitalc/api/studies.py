@@ -12,6 +12,7 @@ from orbitalc.data.reading import READING_OPTIONS
 from orbitalc.pipelines.decoder_training import Learning
 from orbitalc.pipelines.model_data import ModelData
 from orbitalc.pipelines.source import check_import, open_source
+from orbitalc.report.page import write_search_page, write_study_page
 from orbitalc.report.study_console import JobProgress, describe_failure
 from orbitalc.report.study_csv import write_search_tables, write_study_tables
 from orbitalc.studies.cluster import check_workers, has_dask, open_workers
@@ -84,6 +85,7 @@ def search(
     with out.publishing(result) as staged:
         exploring.write_models(staged)
         write_search_tables(staged, result)
+        write_search_page(staged, result)
     return Results(folder, result)
 
 
@@ -125,4 +127,5 @@ def study(
     result = conclude(plan, outcomes, failures, out.store)
     with out.publishing(result) as staged:
         write_study_tables(staged, result)
+        write_study_page(staged, result)
     return Results(out.folder, result)
