@@ -56,11 +56,11 @@ def _shared(part: Exploration, record: Record) -> Iterator[_Choice]:
     title = f"{'Robust' if tested else 'PGD20'} accuracy at eps {record['eps']:g}"
     yield _Choice("width", "robust", title, partial(widths, metric="robust"))
 
+    ranges = partial(plot_attacks.eps_range, eps=record["eps"])
     tests = {one["name"]: one["test"] for one in part["candidates"]}
     for number, sweep in enumerate(part["sweeps"], 1):
         if (split := part["test_split"]) and (test := tests[sweep["candidate"]]):
-            facts = {"test": test, "eps": record["eps"], "chance": split["chance"]}
-            plot = partial(plot_attacks.eps_range, sweep=sweep, **facts)
+            plot = partial(ranges, sweep=sweep, test=test, chance=split["chance"])
             yield _Choice("eps", str(number), f"{sweep['candidate']} as eps grows", plot)
 
     if transitions := part["transitions"]:

@@ -32,10 +32,12 @@ def eps_range(axes: Axes, sweep: Sweep, test: Confirmation, eps: float, chance: 
 
 def rescued_and_lost(axes: Axes, transitions: Sequence[Transition]) -> None:
     rows, reach = range(len(transitions)), 1.0
-    for key, sign, colour in (("lost", -1, "red"), ("rescued", 1, "blue")):
-        counts = [one["lost"] if key == "lost" else one["rescued"] for one in transitions]
+    for kind, sign, colour, counts in (
+        ("lost", -1, "red", [one["lost"] for one in transitions]),
+        ("rescued", 1, "blue", [one["rescued"] for one in transitions]),
+    ):
         shares = [100 * n / one["trials"] for n, one in zip(counts, transitions, strict=True)]
-        axes.barh(rows, np.multiply(sign, shares), 0.5, color=COLOURS[colour], label=key)
+        axes.barh(rows, np.multiply(sign, shares), 0.5, color=COLOURS[colour], label=kind)
         for row, count, share in zip(rows, counts, shares, strict=True):
             side = "left" if sign > 0 else "right"
             axes.annotate(

@@ -25,6 +25,7 @@ Cost = Literal["parameters", "macs", "latency_us"]
 _COST_LABELS = {"parameters": "parameters", "macs": "multiply-adds", "latency_us": "latency (µs)"}
 _LABEL_WIDTH = 0.26  # of the longest candidate's name, as a share of the axis
 _HEADROOM = 0.16
+_RING: dict[str, Any] = FULL_MARK | {"marker": "o", "ms": 9, "mfc": "none", "mew": 0.7, "ls": ""}
 
 
 def pareto(
@@ -37,16 +38,18 @@ def pareto(
         screen, mark = one["screen"], RECOVERY_MARKS[one["recovery"]]
         change = screen["clean_change"] if metric == "clean" else screen["robust_change"]
         x, y = places[one["name"]] = (one[cost] or 0, 100 * change["value"])
-        place, fill = dodged(axes, one["recovery"]), "color" if one["feasible"] else "paper"
+        place = dodged(axes, one["recovery"])
+        fill = mark["color"] if one["feasible"] else COLOURS["paper"]
         whisker(axes, x, change, mark["color"], place)
-        axes.plot(x, y, **mark, mfc=(mark | COLOURS)[fill], transform=place, zorder=3)
+        axes.plot(x, y, **mark, mfc=fill, transform=place, zorder=3)
         if one["pareto"]:
-            axes.plot(x, y, **_ring(), transform=place, zorder=4)
+            axes.plot(x, y, **_RING, transform=place, zorder=4)
     axes.plot(full[cost] or 0, 0, **FULL_MARK, linestyle="", label=full["name"], zorder=5)
-    for recovery in dict.fromkeys(one["recovery"] for one in others):
-        axes.plot([], [], **RECOVERY_MARKS[recovery], linestyle="", label=RECOVERIES[recovery])
+    for recovery, mark in RECOVERY_MARKS.items():
+        if any(one["recovery"] == recovery for one in others):
+            axes.plot([], [], **mark, linestyle="", label=RECOVERIES[recovery])
     if part["points"]:
-        axes.plot([], [], **_ring(), label="Pareto set")
+        axes.plot([], [], **_RING, label="Pareto set")
     axes.axhline(-100 * settings[f"{metric}_tolerance"], linestyle="--", label="limit", **GUIDE)
     budget = settings.get(f"max_{cost}")
     if budget and budget < max(x for x, _ in places.values()):
@@ -59,11 +62,6 @@ def pareto(
     axes.grid(axis="y")
     chosen = [one for one in others if one["name"] in part["points"].values()]
     _name_points(axes, sorted(chosen, key=lambda one: places[one["name"]]), places)
-
-
-def _ring() -> dict[str, Any]:
-    ring = {"marker": "o", "markersize": 9.5, "mfc": "none", "mew": 0.7, "linestyle": ""}
-    return ring | {"color": COLOURS["ink"]}
 
 
 def _name_points(

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from matplotlib.transforms import Transform, offset_copy
+from matplotlib.transforms import ScaledTranslation, Transform
 
 from orbitalc.report.summary import printable
 from orbitalc.report.svg import COLOURS
@@ -21,13 +22,14 @@ RECOVERY_MARKS: dict[str, dict[str, Any]] = {
 }
 FULL_MARK: dict[str, Any] = {"color": COLOURS["ink"], "marker": "D"}
 GUIDE: dict[str, Any] = {"color": COLOURS["muted"], "linewidth": 0.8, "zorder": 1}
-_DODGE_POINTS = {"none": -3.0, "clean": 0.0, "trades": 3.0}
+_DODGE_POINTS = {"none": -4.0, "clean": 0.0, "trades": 4.0}
 _LONGEST_ROW_NAME = 12
 
 
 def dodged(axes: Axes, recovery: str) -> Transform:
     """The recoveries of one width would hide each other."""
-    return offset_copy(axes.transData, axes.figure, _DODGE_POINTS[recovery], units="points")
+    inches = _DODGE_POINTS[recovery] / 72
+    return axes.transData + ScaledTranslation(inches, 0, axes.figure.dpi_scale_trans)
 
 
 def span(estimate: Estimate) -> list[float]:
@@ -45,7 +47,7 @@ def accuracy_axis(axes: Axes, label: str, chance: float) -> None:
     axes.autoscale_view()
     low, high = axes.get_ylim()
     axes.set(ylabel=f"{label} (%)", ylim=(max(low - 2, -2), min(high + 2, 102)))
-    axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
     axes.grid(axis="y")
 
 
@@ -56,10 +58,14 @@ def named_rows(axes: Axes, names: Sequence[str]) -> None:
         for name in map(printable, names)
     ]
     axes.set_yticks(range(len(names)), labels, color=COLOURS["ink"])
-    axes.tick_params(axis="y", length=0, labelsize=min(8, 130 / len(names)))
-    spare = max(3 - len(names), 0) / 2  # a lone row should not fill the plot
-    axes.set_ylim(len(names) - 0.5 + spare, -0.5 - spare)
+    axes.tick_params(axis="y", length=0)
+    axes.set_ylim(len(names) - 0.5, -0.5)
     axes.spines["left"].set_visible(False)
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.grid(axis="x")
-    axes.figure.subplots_adjust(left=max(0.05 + 0.021 * max(map(len, labels)), 0.1))
+    figure = axes.figure
+    assert isinstance(figure, Figure)
+    figure.subplots_adjust(left=max(0.05 + 0.021 * max(map(len, labels)), 0.1))
+    # A few rows need less than the usual height, and many need more.
+    height = min(1.1 + 0.45 * len(names), figure.get_figheight())
+    figure.set_figheight(max(height, 1 + 0.14 * len(names)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import re
 import warnings
 from collections.abc import Callable
@@ -30,6 +31,7 @@ COLOURS = {
 _VARIABLES = {colour: f"var(--{name})" for name, colour in COLOURS.items()}
 _FOLDER = "figures"
 _INCHES = (3.5, 2.9)  # one column of a paper, which also fits a phone
+_LEGEND_COLUMNS = 3
 _XLINK = "{http://www.w3.org/1999/xlink}href"
 _STYLE = {
     "svg.fonttype": "none",
@@ -39,8 +41,6 @@ _STYLE = {
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],  # the first comes with matplotlib
     "figure.subplot.left": 0.15,
     "figure.subplot.right": 0.97,
-    "figure.subplot.bottom": 0.27,
-    "figure.subplot.top": 0.9,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.linewidth": 0.6,
@@ -83,19 +83,25 @@ def _draw(title: str, plot: Plot, simulated: bool) -> bytes:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the viewer's fonts draw the text
         figure = Figure(_INCHES)
-        figure.text(0.01, 0.95, title, weight="bold")
-        axes = figure.add_subplot()
-        plot(axes)
-        if simulated:  # a figure travels without its page
-            figure.text(0.99, 0.95, "simulated", color=COLOURS["red"], size=7, ha="right")
-        if axes.get_legend_handles_labels()[0]:
-            figure.legend(loc="upper center", bbox_to_anchor=(0.5, 0.125), ncols=3)
-        else:
-            figure.subplots_adjust(bottom=0.16)
+        plot(figure.add_subplot())
+        _frame(figure, title, simulated)
         file = io.BytesIO()
         blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(file, format="svg", metadata=blank, transparent=True)
     return file.getvalue()
+
+
+def _frame(figure: Figure, title: str, simulated: bool) -> None:
+    """Adds the title and the legend. A layout engine would take longer than the drawing."""
+    inch = 1 / figure.get_figheight()
+    figure.text(0.01, 1 - 0.14 * inch, title, weight="bold")
+    if simulated:  # a figure travels without its page
+        figure.text(0.99, 1 - 0.14 * inch, "simulated", color=COLOURS["red"], size=7, ha="right")
+    entries = len(figure.axes[0].get_legend_handles_labels()[0])
+    if entries:
+        figure.legend(loc="lower center", ncols=_LEGEND_COLUMNS)
+    below = 0.46 + 0.16 * math.ceil(entries / _LEGEND_COLUMNS)
+    figure.subplots_adjust(top=1 - 0.28 * inch, bottom=below * inch)
 
 
 def _inline(drawing: bytes, prefix: str, title: str) -> str:
