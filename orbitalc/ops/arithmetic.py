@@ -18,6 +18,7 @@ from orbitalc.ops.bounds import (
     ROUNDOFF,
     AffineMap,
     Bounds,
+    Fit,
     Interval,
     Nonlinear,
     Plane,
@@ -108,9 +109,9 @@ class Binary(Op):
         return filters.align(node)
 
 
-def _relax_maximum(parallel: bool, left: Interval, right: Interval) -> Relaxation:
+def _relax_maximum(fit: Fit, left: Interval, right: Interval) -> Relaxation:
     """max(a, b) = b + relu(a - b)."""
-    lead = Unary("Relu").relax(parallel, left - right)
+    lead = Unary("Relu").relax("tangent" if fit == "curved" else fit, left - right)
     lower, upper = (
         Plane([plane.slopes[0], 1.0 - plane.slopes[0]], plane.offset)
         for plane in (lead.lower, lead.upper)
@@ -123,7 +124,7 @@ def _relax_maximum(parallel: bool, left: Interval, right: Interval) -> Relaxatio
     return Relaxation(image, lower, upper, lead.rounding)
 
 
-def _relax_product(parallel: bool, left: Interval, right: Interval) -> Relaxation:
+def _relax_product(fit: Fit, left: Interval, right: Interval) -> Relaxation:
     """A product leaves its tangent plane by the product of the two changes."""
 
     def corners(firsts: list[Term], seconds: list[Term]) -> tuple[Term, Term]:

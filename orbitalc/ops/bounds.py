@@ -11,7 +11,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
@@ -20,9 +20,15 @@ from orbitalc.graph import Constant, Node
 if TYPE_CHECKING:
     from orbitalc.ops.term import Term
 
+# Tangent planes touch the clean value where they can, and parallel ones are as close together as
+# can be. Curved ones both touch it, if the operator has such, and are tangent ones if not.
+Fit = Literal["tangent", "parallel", "curved"]
+
 ROUNDOFF = 2.0**-24
 # Roundings of a weight in the rewrites, and of a result on its way between operators.
 _SPARE_ROUNDINGS = 8
+# Runtimes add a long sum in blocks or in vector lanes.
+_SUM_BLOCK = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,19 +79,24 @@ class AffineMap:
         radius = self.absolute(*(x.radius for x in inputs))
         if not self.terms:
             return Interval.around(clean, centre, radius), None
-        # The errors of a sum grow as a random walk (Higham and Mary, 2019). The result stands in
-        # for the bias.
-        share = ROUNDOFF * (math.sqrt(self.terms) + _SPARE_ROUNDINGS)
-        rounding = (self.absolute(*(x.magnitude for x in inputs)) + abs(centre)) * share
+        # Terms that cancel do harm only on their way through a block and into the total. What does
+        # not cancel, the bias included, is allowed for as one unbroken sum.
+        depth = min(self.terms, _SUM_BLOCK) + self.terms // _SUM_BLOCK
+        rounding = self.absolute(*(x.magnitude for x in inputs)) * _drift(depth)
+        rounding += abs(centre) * _drift(self.terms)
         return Interval.around(clean, centre, radius + rounding), rounding
 
 
 @dataclass(frozen=True, eq=False)
 class Plane:
-    """A change in the result: `offset`, plus each slope times the change in its input."""
+    """A change in the result: `offset`, plus each slope times the change in its input.
+
+    A curved one has one input, and adds `curvature` times the square of that change.
+    """
 
     slopes: Sequence[Term]
     offset: Term | float
+    curvature: Term | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,15 +111,17 @@ class Relaxation:
 
 @dataclass(frozen=True)
 class Nonlinear:
-    """An element-wise operator. `relax` takes `parallel`, and then an interval for each input.
-
-    Parallel planes are as close together as can be. The others touch the clean value if they can.
-    """
+    """An element-wise operator. `relax` takes a `Fit`, and then an interval for each input."""
 
     relax: Callable[..., Relaxation]
 
 
 Bounds: TypeAlias = "AffineMap | Nonlinear | Term | None"
+
+
+def _drift(roundings: int) -> float:
+    """The relative error of so many roundings, which add up as a random walk does."""
+    return ROUNDOFF * (math.sqrt(roundings) + _SPARE_ROUNDINGS)
 
 
 def applied(node: Node, sources: Sequence[Term]) -> Term:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from orbitalc.ops.bounds import Interval, Plane, Relaxation
+from orbitalc.ops.bounds import Fit, Interval, Plane, Relaxation
 
 if TYPE_CHECKING:
     from orbitalc.ops.term import Term
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _ACCURACY = 2.0**-19
 # A bend can be a corner, where the slope is that of only one side.
 _CLEAR_OF_BEND = 1e-4
-_BISECTIONS, _NARROWEST = 5, 1e-30
+_BISECTIONS, _STEPS_EACH_WAY, _NARROWEST = 5, 3, 1e-30
 
 
 @dataclass(frozen=True)
@@ -36,16 +36,9 @@ class Curve:
         for index, ends in enumerate(itertools.pairwise([-math.inf, *self.bends, math.inf])):
             yield *ends, self.convex != index % 2
 
-    def relax(self, function: Unary, parallel: bool, x: Interval) -> Relaxation:
+    def relax(self, function: Unary, fit: Fit, x: Interval) -> Relaxation:
         arc = _Arc(function, self, x)
-        if parallel:
-            slopes = arc.chord, arc.chord
-        else:
-            slopes = arc.slope_on_side(below=True), arc.slope_on_side(below=False)
-        lower, upper = (
-            Plane([slope], arc.offset(slope, below, _BISECTIONS * parallel))
-            for slope, below in zip(slopes, (True, False), strict=True)
-        )
+        lower, upper = arc.plane(fit, below=True), arc.plane(fit, below=False)
         values = [arc.at(point) for point in (x.low, x.high, *map(arc.nearest, self.turns))]
         low, high = _extreme(values, least=True), _extreme(values, least=False)
         low_error, high_error = ((abs(y) + self.floor) * _ACCURACY for y in (low, high))
@@ -60,14 +53,39 @@ class _Arc:
         self.function, self.curve, self.x = function, curve, x
         self.at = functools.cache(lambda point: point.then(function))
         self.tangent = self._slope(x.clean)
-        self.chord = (self.at(x.high) - self.at(x.low)) / (x.high - x.low).at_least(_NARROWEST)
+        # Over no width at all, the chord is the tangent.
+        climb = self.at(x.high) - self.at(x.low) + self.tangent * _NARROWEST
+        self.chord = climb / (abs(x.high - x.low) + _NARROWEST)
         if curve.pole:
             self.chord += x.low.apply("Log") * 0.0
 
     def nearest(self, point: Term | float) -> Term:
         return self.x.low.at_least(point).at_most(self.x.high)
 
-    def slope_on_side(self, below: bool) -> Term:
+    def plane(self, fit: Fit, below: bool) -> Plane:
+        if fit == "parallel":
+            return Plane([self.chord], self._offset(self.chord, below, _BISECTIONS))
+        if not self.curve.bends and self.curve.convex == below:
+            return Plane([self.tangent], 0.0)
+        if not self.curve.bends and fit == "curved":
+            return self._parabola()
+        slope = self._slope_on_side(below)
+        return Plane([slope], self._offset(slope, below, 0))
+
+    def _parabola(self) -> Plane:
+        """Clears the function at a few points, and then the chords between those."""
+        x, sign = self.x, 1.0 if self.curve.convex else -1.0
+        steps = [(end - x.clean) * (1 / _STEPS_EACH_WAY) for end in (x.low, x.high)]
+        longest = (steps[0] * steps[0]).at_least(steps[1] * steps[1])
+        # Right beside the clean value, the gap is only rounding error.
+        cushion = longest * (1 / 32) + _NARROWEST
+        changes = [step * float(n + 1) for step in steps for n in range(_STEPS_EACH_WAY)]
+        ratios = [self._gap(self.tangent, x.clean + d) / (d * d + cushion) for d in changes]
+        curvature = (_extreme(ratios, least=not self.curve.convex) * sign).apply("Relu") * sign
+        offset = curvature * (cushion + longest * 0.25) + self.chord * 0.0
+        return Plane([self.tangent], offset, curvature)
+
+    def _slope_on_side(self, below: bool) -> Term:
         """The tangent's where the function curves away from that side, and else the chord's."""
         slopes = [self.tangent if away == below else self.chord for *_, away in self.curve.pieces]
         result = slopes[0]
@@ -75,10 +93,8 @@ class _Arc:
             result = (self.x.clean - bend).if_negative(result, slope)
         return result
 
-    def offset(self, slope: Term, below: bool, bisections: int) -> Term | float:
+    def _offset(self, slope: Term, below: bool, bisections: int) -> Term:
         """How far a line through the clean value must move to stay on one side."""
-        if not self.curve.bends and slope is self.tangent:
-            return 0.0
         gaps = []
         for start, stop, convex in self.curve.pieces:
             first = self.x.low if start == -math.inf else self.nearest(start)

@@ -11,7 +11,7 @@ from orbitalc.graph import Node
 from orbitalc.loops.lowering import Lowering, Tensor
 from orbitalc.loops.nest import Expr, call
 from orbitalc.ops.base import Op, require
-from orbitalc.ops.bounds import AffineMap, Bounds, Interval, Nonlinear, Relaxation
+from orbitalc.ops.bounds import AffineMap, Bounds, Fit, Interval, Nonlinear, Relaxation
 from orbitalc.ops.curve import Curve
 from orbitalc.ops.filters import FilterTrace, Labels
 from orbitalc.ops.reader import OnnxNode, reads
@@ -312,10 +312,10 @@ class Unary(Op):
     def bounds(self, result: Term, *inputs: Term) -> Bounds:
         return AffineMap(lambda x: x, 0) if self.kind == "Neg" else Nonlinear(self.relax)
 
-    def relax(self, parallel: bool, x: Interval) -> Relaxation:
+    def relax(self, fit: Fit, x: Interval) -> Relaxation:
         curve = _FUNCTIONS[self.kind].curve
         known = curve if isinstance(curve, Curve) else curve(*self.parameters)
-        return known.relax(self, parallel, x)
+        return known.relax(self, fit, x)
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:
         return filters[node.source]

@@ -13,7 +13,7 @@ import numpy as np
 
 from orbitalc.export import to_onnx
 from orbitalc.frontend.onnx_runner import open_session
-from orbitalc.graph import FLOAT32, Array, Graph, Port, Value
+from orbitalc.graph import FLOAT32, Array, Graph, Node, Port, Value
 from orbitalc.ops.term import Term
 from orbitalc.passes.block_depthwise import block_depthwise
 from orbitalc.passes.expand_elu import expand_elu
@@ -34,13 +34,13 @@ class BoundRunner:
         self._session = open_session(model, threads=1)
 
     def _with_one_input(self) -> Graph:
-        built: dict[Value, Value] = {
+        built: dict[Value, Node] = {
             node: self._packed.taken(0, range(*columns)).reshaped(*node.shape).node
             for node, columns in self._columns.items()
         }
         for node in self._graph.nodes:
             built[node] = node.on(*(built.get(x, x) for x in node.inputs))
-        outputs = tuple(Term(built[node]).node for node in self._graph.outputs)
+        outputs = tuple(built[node] for node in self._graph.outputs)
         source = self._packed.node
         return Graph(source, outputs, Port(source.name), self._graph.output_ports)
 

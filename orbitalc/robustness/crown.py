@@ -5,15 +5,17 @@ Planes and gradients describe changes from the clean trial, so no bias enters th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 from orbitalc.graph import Graph, Node, Private, Shape, ancestors
-from orbitalc.ops.bounds import AffineMap, Bounds, Interval, Nonlinear, Relaxation, total
+from orbitalc.ops.bounds import AffineMap, Bounds, Fit, Interval, Nonlinear, Relaxation, total
 from orbitalc.ops.term import Term
 
 # From a nonlinear node and the flow at its result, the flow at each input.
 Through = Callable[[Node, Term], Sequence[Term]]
+WAYS = ("fall", "rise")
 
 
 def bounds_of(node: Node) -> Bounds:
@@ -35,19 +37,25 @@ class Network:
         self.unbounded = [node for node, rule in rules.items() if rule is None]
 
     @cached_property
+    def deep(self) -> set[Node]:
+        """The nodes that have a nonlinear one between them and the trial."""
+        deep: set[Node] = set()
+        for node in self.graph.nodes:
+            if any(x in deep or x in self.nonlinear for x in node.sources):
+                deep.add(node)
+        return deep
+
+    @cached_property
     def layers(self) -> list[Node]:
-        """The last sums before each nonlinear operator. Intervals lose most in those."""
+        """The last sums between one nonlinear operator and the next, where intervals lose most."""
         feeding = set(self.nonlinear)
         for node in reversed(self.affine):
             if any(user in feeding and not self._sums(user) for user in self.graph.users[node]):
                 feeding.add(node)
-        return [node for node in self.affine if node in feeding and self._sums(node)]
+        return [x for x in self.affine if x in feeding and x in self.deep and self._sums(x)]
 
     def _sums(self, node: Node) -> bool:
         return node in self.affine and self.affine[node].terms > 1
-
-    def is_affine_in_trial(self, node: Node) -> bool:
-        return self.nonlinear.keys().isdisjoint(ancestors([node]))
 
     def name(self, node: Node, what: str) -> str:
         """For an input or output that passes a fact about a node between graphs."""
@@ -63,9 +71,21 @@ class Network:
                 shares = through(step, flows[step])
             for x, share in zip(step.inputs, shares, strict=False):
                 if isinstance(x, Node):
-                    share = share.summed_to(x.shape) if share.shape != x.shape else share
+                    share = share.summed_to(x.shape)
                     flows[x] = flows[x] + share if x in flows else share
         return flows
+
+
+@dataclass(frozen=True, eq=False)
+class Substitution:
+    """A lower bound for any change of the input: `constant`, plus `gradient` times the change.
+
+    Each of `bends` takes off its factors times the squared change of its node.
+    """
+
+    constant: Term
+    gradient: Term
+    bends: Sequence[tuple[Node, Term]]
 
 
 class Enclosure:
@@ -74,7 +94,7 @@ class Enclosure:
     Each of `limited` has two more inputs: how far it is known to `fall` and to `rise` at most.
     """
 
-    def __init__(self, network: Network, eps: float, limited: Iterable[Node]) -> None:
+    def __init__(self, network: Network, eps: float, limited: Iterable[Node] = ()) -> None:
         self.network, self.eps = network, eps
         source, limited = network.graph.input, set(limited)
         trial = Term.given("trial", *source.shape)
@@ -85,7 +105,7 @@ class Enclosure:
             if node in network.affine:
                 image, rounding = network.affine[node].image(node, self._inputs(node))
             else:
-                relaxed = self.relaxations[node] = self.relaxed(node, parallel=False)
+                relaxed = self.relaxations[node] = self.relaxed(node, "tangent")
                 image, rounding = relaxed.image, relaxed.rounding
             self.intervals[node] = self._limited(node, image) if node in limited else image
             if rounding:
@@ -100,35 +120,44 @@ class Enclosure:
             x.clean, x.low.at_least(x.clean - fall), x.high.at_most(x.clean + rise)
         )
 
-    def relaxed(self, node: Node, parallel: bool) -> Relaxation:
-        return self.network.nonlinear[node].relax(parallel, *self._inputs(node))
+    def relaxed(self, node: Node, fit: Fit) -> Relaxation:
+        return self.network.nonlinear[node].relax(fit, *self._inputs(node))
 
     def least(self, weights: Term) -> Term:
         """A lower bound on the sum of the logits times `weights`."""
-        (logits,) = self.network.graph.outputs
-        parts = [weights * self.intervals[logits].clean]
+        logits = self.intervals[self.network.graph.outputs[0]].clean
+        bound = self.substitute(weights, logits, self.relaxations)
+        return bound.constant - sum_of([abs(bound.gradient)]) * self.eps
+
+    def substitute(
+        self, weights: Term, logits: Term, relaxations: Mapping[Node, Relaxation]
+    ) -> Substitution:
+        """Goes back from the `logits` of the point that the planes were fitted at."""
+        parts, bends = [weights * logits], []
 
         def through(node: Node, flow: Term) -> list[Term]:
-            lower, upper = self.relaxations[node].lower, self.relaxations[node].upper
+            lower, upper = relaxations[node].lower, relaxations[node].upper
             positive = flow.apply("Relu")
             negative = flow - positive
             for share, plane in ((positive, lower), (negative, upper)):
                 if isinstance(plane.offset, Term):
                     parts.append(share * plane.offset)
-            pairs = zip(lower.slopes, upper.slopes, strict=True)
-            return [positive * below + negative * above for below, above in pairs]
+                if plane.curvature:
+                    bends.append((node.source, abs(share * plane.curvature)))
+            return [
+                flow * below if below is above else positive * below + negative * above
+                for below, above in zip(lower.slopes, upper.slopes, strict=True)
+            ]
 
-        flows = self.network.pull_back(logits, weights, through)
+        graph = self.network.graph
+        flows = self.network.pull_back(graph.outputs[0], weights, through)
         losses = [abs(flows[node]) * rounding for node, rounding in self.roundings.items()]
-        exposure = _sum([abs(flows[self.network.graph.input])]) * self.eps
-        return _sum(parts) - (exposure + _sum(losses) if losses else exposure)
+        constant = sum_of(parts) - sum_of(losses) if losses else sum_of(parts)
+        return Substitution(constant, flows[graph.input], bends)
 
 
-WAYS = ("fall", "rise")
-
-
-def _sum(terms: Sequence[Term]) -> Term:
-    """Terms of one shape are added first, which saves reductions."""
+def sum_of(terms: Sequence[Term]) -> Term:
+    """Of every element. Terms of one shape are added first, which saves reductions."""
     by_shape: dict[Shape, list[Term]] = {}
     for term in terms:
         by_shape.setdefault(term.shape, []).append(term)

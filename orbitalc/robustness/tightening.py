@@ -27,7 +27,7 @@ from orbitalc.targets.cpu.toolchain import system_toolchain
 
 # Fast convolution rounds relative to a whole block, which is about 1e-6 of a row's norm.
 _NORM_ALLOWANCE = 1 + 2.0**-12
-_SAMPLED_PROBES = 8
+_SAMPLED_PROBES, _OPTIMISM = 8, 0.8
 # ONNX Runtime does about this many multiply-adds in the time that a build takes.
 _WORTH_COMPILING = 5e9
 _LARGEST_RESULT = 2**22
@@ -74,19 +74,17 @@ def _reach(network: Network, layer: Node) -> tuple[Array, Array]:
 
 
 class Tightening:
-    """The limits of one layer, given those of the `earlier` ones."""
+    """Finds the limits of one layer, which depend on those of the layers before it."""
 
-    def __init__(
-        self, network: Network, layer: Node, earlier: list[Node], eps: float, threads: int
-    ) -> None:
-        self.network, self.layer, self.earlier = network, layer, earlier
-        self.eps, self.threads = eps, threads
+    def __init__(self, enclosure: Enclosure, layer: Node, threads: int) -> None:
+        network = self.network = enclosure.network
+        self.enclosure, self.layer, self.threads = enclosure, layer, threads
         self.nodes = ancestors([layer], [network.graph.input])
         self.schedule = Schedule.of(network, layer)
         self.macs = sum(max(node.op.macs(node), node.size) for node in self.nodes)
 
     def limits(self, given: Mapping[str, Array], estimated: bool) -> dict[str, Array]:
-        """`given` holds the trials and earlier limits. An estimate is quick, and not a bound."""
+        """`given` holds the trials and the limits so far. An estimate is quick, and no bound."""
         facts = self._linearize(given)
         spans = facts["span"]
         probes = np.arange(self.schedule.probes)
@@ -97,17 +95,17 @@ class Tightening:
         for row, span in enumerate(spans):
             slopes = {name: values[row : row + 1] for name, values in facts.items()}
             elements, norms = self._row_norms(slopes, probes, compiled)
-            norms *= self.eps * _NORM_ALLOWANCE
-            # What was not probed is taken to shrink as much as what was, or else never moves.
-            linear[row] = span * (estimated * norms.sum() / max(span[elements].sum(), 1e-30))
+            norms *= self.enclosure.eps * _NORM_ALLOWANCE
+            # What was not probed shrinks about as much as what was, or else reads no sample.
+            share = _OPTIMISM * norms.sum() / span[elements].sum() if estimated else 0.0
+            linear[row] = span * share
             linear[row, elements] = norms
         return {self.network.name(self.layer, way): facts[way] + linear for way in WAYS}
 
     @cached_property
     def _linearize(self) -> BoundRunner:
         """The slopes, how far the remainder can fall and rise, and the interval's own radius."""
-        network = self.network
-        enclosure = Enclosure(network, self.eps, self.earlier)
+        network, enclosure = self.network, self.enclosure
         trial = enclosure.intervals[network.graph.input].clean
         remainders = {network.graph.input: Interval.around(trial, trial, trial * 0.0)}
         slopes: dict[str, Term] = {}
@@ -118,7 +116,7 @@ class Tightening:
                 centre = clean if image.centre is image.clean else image.centre
                 remainders[node] = Interval.around(clean, centre, image.radius)
                 continue
-            band = enclosure.relaxed(node, parallel=True)
+            band = enclosure.relaxed(node, "parallel")
             pairs = list(zip(band.lower.slopes, inputs, strict=True))
             centre = clean + total([slope * (x.centre - x.clean) for slope, x in pairs])
             radius = band.rounding + total([abs(slope) * x.radius for slope, x in pairs])
