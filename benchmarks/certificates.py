@@ -46,15 +46,15 @@ def model_for(data: Path, architecture: str, recipe: str, prune: float, folder: 
 
 
 def measure(model: Path, data: Path, eps: float) -> list[float]:
-    """The counts of test, clean, robust and certified trials, and the seconds to certify."""
+    """The counts of test, clean, robust and certified trials, and the CPU seconds to certify."""
     graph = open_source(model, None, None).graph
     loaded = ModelData.load(graph, str(data), Reading())
     rows = loaded.rows("test")
     trials, labels = loaded.inputs[rows], loaded.labels(score_count(graph))[rows]
     verdicts = assess(graph, trials, labels, eps, threads=1)
-    clean, logits, start = verdicts.clean, rewritten(logits_graph(graph)), time.perf_counter()
+    clean, logits, start = verdicts.clean, rewritten(logits_graph(graph)), time.process_time()
     certify(logits, trials[clean], labels[clean], eps, 1)
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     return [len(rows), clean.sum(), verdicts.robust.sum(), verdicts.certified.sum(), seconds]
 
 

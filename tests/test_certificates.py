@@ -1,8 +1,11 @@
 """Certificates, against closed forms, PyTorch's autograd and ONNX Runtime."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
+import onnx
 import pytest
 
 import orbitalc
@@ -18,7 +21,7 @@ from orbitalc.robustness import tightening
 from orbitalc.robustness.bound_runner import BoundRunner
 from orbitalc.robustness.certificates import _Prover, certify
 from orbitalc.robustness.crown import Enclosure, Network
-from tests.graphs import imported
+from tests.graphs import imported, operators
 from tests.random_graphs import RandomModel
 from tests.support import Net, onnx_runtime, signed_trials
 
@@ -212,6 +215,38 @@ def test_bounds_are_tight_for_small_changes(tmp_path):
     assert 20 < robust.sum() < 90
     assert robust[certified].all()
     assert certified.sum() >= robust.sum() - 3
+
+
+def test_an_onnx_artifact_is_bounded_as_its_source_is(tmp_path):
+    net = Net(1, 3, 600)
+    net.dense(net.add("Elu", net.conv(net.input, 4, 1, 3, 9)), 4 * 592, 2)
+    artifact = orbitalc.compile(net.save(tmp_path / "m.onnx"), target="onnx", output=tmp_path / "o")
+    graphs = prepared(net.model()), prepared(onnx.load(artifact.path / "model.onnx"))
+    assert "Exp" in operators(graphs[1])
+    trials, labels = signed_trials(net.shape), np.zeros(3, int)
+    source, compiled = (certify(graph, trials, labels, 0.02, 1).margins for graph in graphs)
+    np.testing.assert_allclose(compiled, source, atol=1e-4)
+
+
+def test_it_needs_neither_torch_nor_a_compiler(tmp_path):
+    script = """
+import sys
+sys.modules["torch"] = None
+import numpy as np
+from orbitalc.pipelines.source import open_source
+from orbitalc.robustness import certificates, tightening
+tightening._WORTH_COMPILING = 0
+assert not tightening._has_compiler()
+graph, (trials, labels) = open_source(sys.argv[1], None, None).graph, np.load(sys.argv[2]).values()
+print(np.sum(certificates.certify(graph, trials, labels, 0.03, 1).margins > 0))
+"""
+    path, trials = small_eegnet().save(tmp_path / "model.onnx"), signed_trials((1, 3, 96), 20)
+    labels = onnx_runtime(path, trials)[0].argmax(1)
+    np.savez(tmp_path / "data.npz", trials, labels)
+    command = [sys.executable, "-c", script, path, tmp_path / "data.npz"]
+    printed = subprocess.check_output(command, env={"PATH": str(tmp_path)}, text=True)
+    margins = certify(imported(onnx.load(path)), trials, labels, 0.03, 1).margins
+    assert int(printed) == np.sum(margins > 0) > 0
 
 
 def test_rounding_cannot_break_a_certificate():

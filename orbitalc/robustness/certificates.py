@@ -14,8 +14,10 @@ from orbitalc.robustness.crown import WAYS, Enclosure, Network
 from orbitalc.robustness.leaning import leaning_graph
 from orbitalc.robustness.tightening import Tightening
 
-# Multiply-adds for one trial, of the first bound and of all its probes.
-_MOST_WORK, _MOST_PROBE_WORK = 5e9, 5e10
+# Multiply-adds for one trial: of the first bound, of one that others may follow, and of all probes.
+_MOST_WORK, _MOST_WORK_TO_IMPROVE, _MOST_PROBE_WORK = 5e9, 1.5e9, 5e10
+# Relaxing one element takes about as long as this many multiply-adds.
+_RELAXING_WORK = 4000
 _MOST_PROBES = 4096
 _FORWARD_PASSES, _LEANS = 4, 4
 _ELEMENTS_AT_ONCE = 2**23
@@ -43,12 +45,17 @@ def certify(
     if network.unbounded:
         layer = network.unbounded[0]
         return Certificates(None, f"Layer {layer.name!r} ({layer.op.title}) has no linear bounds.")
-    passes = _FORWARD_PASSES + graph.outputs[0].size - 1
-    if (work := passes * sum(node.op.macs(node) for node in graph.nodes)) > _MOST_WORK:
-        reason = f"Bounds would take {work / 1e9:.0f} billion multiply-adds for each trial."
+    if (work := _work(network)) > _MOST_WORK:
+        reason = f"Each trial would take as long as {work / 1e9:.0f} billion multiply-adds."
         return Certificates(None, f"The model is too large to certify. {reason}")
     with np.errstate(all="ignore"):
         return Certificates(_Prover(network, eps, threads).margins(trials, labels))
+
+
+def _work(network: Network) -> int:
+    passes = _FORWARD_PASSES + network.graph.outputs[0].size - 1
+    macs = sum(node.op.macs(node) for node in network.affine)
+    return passes * macs + _RELAXING_WORK * sum(node.size for node in network.nonlinear)
 
 
 class _Prover:
@@ -63,7 +70,8 @@ class _Prover:
         rivals = (labels[:, None] + np.arange(1, self.classes)) % self.classes
         given = {"trial": trials, "contests": one_hot[labels, None] - one_hot[rivals]}
         leads = self._first_leads(given)
-        rows = np.flatnonzero((leads.min(1) <= 0) & bool(self.network.nonlinear))
+        improvable = bool(self.network.nonlinear) and _work(self.network) <= _MOST_WORK_TO_IMPROVE
+        rows = np.flatnonzero((leads.min(1) <= 0) & improvable)
         step = max(_ELEMENTS_AT_ONCE // sum(node.size for node in self.network.graph.nodes), 1)
         # Proving limits is dear, so two optimistic guesses at them come first.
         guesses = (self._standing_still, self._estimated) if self.network.layers else ()

@@ -5,11 +5,13 @@ Planes and gradients describe changes from the clean trial, so no bias enters th
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from orbitalc.graph import Graph, Node, Private, Shape, ancestors
+from orbitalc.ops import Binary, Unary
 from orbitalc.ops.bounds import AffineMap, Bounds, Fit, Interval, Nonlinear, Relaxation, total
 from orbitalc.ops.term import Term
 
@@ -26,11 +28,25 @@ def _spell_out(node: Node, private: Private) -> Node | None:
     return simpler.node if isinstance(simpler := bounds_of(node), Term) else None
 
 
+def _restore_elu(node: Node, private: Private) -> Node | None:
+    """Undoes `expand_elu`, whose parts would each be relaxed as if they were independent."""
+    if node.op != Binary("Max") or len(node.sources) < 2:
+        return None
+    x, step = node.sources
+    if step.op != Binary("Sub") or not step.constants or step.inputs[0] is not step.source:
+        return None
+    power, one = step.source, step.constants[0].array
+    if power.op != Unary("Exp") or one.size > 1 or one.item() != 1:
+        return None
+    spelled = power.source.op == Unary("Clip", (-math.inf, 0.0)) and power.source.source is x
+    return Unary("Elu", (1.0,))(x, name=node.name) if spelled else None
+
+
 class Network:
     """A model in which each operator is affine or relaxed, unless it is among `unbounded`."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph.rewrite([_spell_out])
+        self.graph = graph.rewrite([_restore_elu, _spell_out])
         rules = {node: bounds_of(node) for node in self.graph.nodes}
         self.affine = {node: rule for node, rule in rules.items() if isinstance(rule, AffineMap)}
         self.nonlinear = {node: rule for node, rule in rules.items() if isinstance(rule, Nonlinear)}
