@@ -1,11 +1,12 @@
 """Certificates, against closed forms, PyTorch's autograd and ONNX Runtime."""
 
-import os
+import itertools
 import subprocess
 import sys
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import orbitalc
@@ -21,6 +22,7 @@ from orbitalc.robustness import tightening
 from orbitalc.robustness.bound_runner import BoundRunner
 from orbitalc.robustness.certificates import _Prover, certify
 from orbitalc.robustness.crown import Enclosure, Network
+from orbitalc.robustness.leaning import leaning_graph
 from tests.graphs import imported, operators
 from tests.random_graphs import RandomModel
 from tests.support import Net, onnx_runtime, signed_trials
@@ -78,7 +80,7 @@ class RandomClassifier(RandomModel):
         return self.dense(x, imported(self.model(x)).outputs[0].size, 3)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("ORBITALC_TEST_SEEDS", 30))))
+@pytest.mark.parametrize("seed", range(30))
 def test_no_point_falls_below_a_bound(seed, tmp_path):
     """The later bounds are taken one by one, since `certify` keeps them for trials in doubt."""
     net = RandomClassifier(seed)
@@ -215,6 +217,28 @@ def test_bounds_are_tight_for_small_changes(tmp_path):
     assert 20 < robust.sum() < 90
     assert robust[certified].all()
     assert certified.sum() >= robust.sum() - 3
+
+
+@pytest.mark.parametrize("function", ["Square", "Elu", "Relu"])
+def test_leaning_is_sound_at_every_corner_and_beats_chords(function):
+    net = Net(1, 2, 5)
+    x = net.conv(net.input, 6, 1, 2, 3, auto_pad="SAME_UPPER")
+    net.dense(net.add("Mul", x, x) if function == "Square" else net.add(function, x), 60, 2)
+    trials, eps = signed_trials(net.shape, 12), 0.2
+    corners = eps * np.reshape(list(itertools.product([-1, 1], repeat=10)), (-1, 1, *net.shape))
+    points = (trials + corners).reshape(-1, *net.shape).astype(np.float32)
+    (logits,) = onnxruntime.InferenceSession(net.model().SerializeToString()).run(
+        None, {"x": points}
+    )
+    lowest = (logits[:, :1] - logits[:, 1:]).reshape(-1, len(trials), 1).min(0)
+    bound = BoundRunner(leaning_graph(Enclosure(Network(prepared(net.model())), eps)), 1)
+    lean = np.random.default_rng(0).choice([-1.0, 1.0], trials.shape)
+    for _ in range(5):
+        found = bound({"trial": trials, "contest": np.array([1, -1]), "lean": lean})
+        assert (found["lead"] <= lowest).all()
+        lean = found["next_lean"]
+    if function != "Relu":
+        assert (lowest - found["lead"]).mean() < 0.7 * (lowest - found["upright"]).mean()
 
 
 def test_an_onnx_artifact_is_bounded_as_its_source_is(tmp_path):
