@@ -2,8 +2,10 @@
 
     ORBITALC_TEST_DATA=FOLDER python -m benchmarks.training_accuracy [--architecture shallow]
     ORBITALC_TEST_DATA=FOLDER python -m benchmarks.training_accuracy --plain
+    ORBITALC_TEST_DATA=FOLDER python -m benchmarks.training_accuracy --trades
 
-With --plain it trains the paper's recipe twice instead: here, and in plain PyTorch.
+With --plain it trains the paper's recipe twice instead: here, and in plain PyTorch. With
+--trades it prunes a quarter, recovers with TRADES and attacks; the recipes then share a band.
 """
 
 from __future__ import annotations
@@ -22,6 +24,8 @@ from benchmarks.training_plain import PlainModel
 from orbitalc.data import load_trials, prepare_training
 from orbitalc.graph import Array, Graph
 from orbitalc.passes.prune import Budget
+from orbitalc.robustness import assess
+from orbitalc.robustness.attacks import DEFAULT_EPS
 from orbitalc.training import ARCHITECTURES, RECIPES, Recipe, prune_and_recover, train_decoder
 from orbitalc.training.architectures import published
 from orbitalc.training.examples import Examples
@@ -72,6 +76,16 @@ def pruning_stages(architecture: str, run: Run) -> dict[str, float]:
     return {stage: accuracy(graph, run.test) for stage, graph in stages.items()}
 
 
+def trades_stages(architecture: str, run: Run) -> dict[str, float]:
+    graph, figures = run.train(architecture), {}
+    result = prune_and_recover(graph, Budget(0.25), *run.arrays, "trades", run.recipe, run.seed)
+    for stage, model in {"trained": graph, "recovered": result.graph}.items():
+        verdicts = assess(model, run.test.trials, run.test.labels, DEFAULT_EPS, threads=1)
+        figures[f"{stage} clean"] = float(verdicts.clean.mean())
+        figures[f"{stage} union"] = float(verdicts.robust.mean())
+    return figures
+
+
 def beside_plain(architecture: str, run: Run) -> dict[str, float]:
     random, shape = np.random.default_rng(run.seed), run.test.trials.shape[1:]
     torch.manual_seed(run.seed)
@@ -102,15 +116,20 @@ def main() -> None:
     parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=list(RECIPES))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--epochs", type=int, help="of training, in place of the recipe's")
-    parser.add_argument("--plain", action="store_true", help="Graz only, beside plain PyTorch")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--plain", action="store_true", help="Graz only, beside plain PyTorch")
+    mode.add_argument("--trades", action="store_true", help="clean and union accuracy")
     options = parser.parse_args()
     folder = Path(os.environ.get("ORBITALC_TEST_DATA", ""), "data", "eeg")
     if not folder.is_dir():
         parser.error("set ORBITALC_TEST_DATA to the folder of real models and data")
     torch.set_num_threads(1)
-    measure = partial(beside_plain if options.plain else pruning_stages, options.architecture)
+    stages = trades_stages if options.trades else pruning_stages
+    measure = partial(beside_plain if options.plain else stages, options.architecture)
     for recipe_name in ["paper"] if options.plain else options.recipes:
         recipe = RECIPES[recipe_name]
+        if options.trades:
+            recipe = replace(recipe, passband=RECIPES["default"].passband)
         if options.epochs:
             recipe = replace(recipe, training=replace(recipe.training, epochs=options.epochs))
         for name in ["graz"] if options.plain else options.sets:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from orbitalc.graph import Graph
+from orbitalc.training.recipes import Trades
 
 _MAX_NORMS = {
     "eegnet": {"spatial": 1.0, "classifier": 0.25},
@@ -54,6 +55,10 @@ def _shallow(electrodes: int, samples: int, classes: int) -> OrderedDict[str, nn
     )
 
 
+def _divergence(wanted: Tensor, given: Tensor) -> Tensor:
+    return (wanted.softmax(1) * (wanted.log_softmax(1) - given.log_softmax(1))).sum(1).mean()
+
+
 class PlainModel:
     """Starts from the weights of a published architecture's graph. Trains as the paper does."""
 
@@ -75,6 +80,21 @@ class PlainModel:
         with torch.no_grad():
             for layer, limit in self.max_norms.items():
                 self.module.get_parameter(f"{layer}.weight").renorm_(2, 0, limit)
+
+    def trades_step(self, trials: Tensor, labels: Tensor, trades: Trades, eps: float) -> None:
+        """The authors' loop, without its clamp to [0, 1] and with one clean pass fewer."""
+        wanted, x = self.logits(trials), trials[:, None]
+        points = x + 0.2 * eps * torch.randn_like(x)
+        for _ in range(trades.steps):
+            gap = _divergence(wanted, self.module(points.requires_grad_()))
+            (gradient,) = torch.autograd.grad(gap, points)
+            points = points.detach() + trades.step_share * eps * gradient.sign()
+            points = points.clamp(x - eps, x + eps)
+        self.optimizer.zero_grad()
+        logits = self.module.train()(x)
+        gap = _divergence(logits, self.module(points))
+        (nn.functional.cross_entropy(logits, labels) + trades.beta * gap).backward()
+        self.optimizer.step()
 
     def logits(self, trials: Tensor) -> Tensor:
         with torch.no_grad():

@@ -14,6 +14,7 @@ _SEGMENTS = 4
 _SHIFT_SHARE = 0.05
 # Standard deviations: of the log gain of a trial and of an electrode, and of the leak between them.
 _TRIAL_GAIN, _ELECTRODE_GAIN, _LEAK = 0.2, 0.2, 0.15
+_FURTHER_LEAK = 0.4
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,21 @@ class Augmenter:
 
     def __call__(self, rows: Array) -> Array:
         """One new trial for each of these examples, of the same class."""
-        planes = self._spliced(self.labels[rows])
-        mixing = self._mixing(len(rows))
+        return self._mixed(self._spliced(self.labels[rows]), self._mixing(len(rows)))
+
+    def blended(self, rows: Array) -> Array:
+        """Trials from much further afield, for a teacher to answer. Their class only dominates.
+
+        Each takes in up to half of its power from another, and its electrodes leak more.
+        """
+        planes = self._spliced(self.labels[rows]) - self.centre
+        angles = self.random.uniform(0, np.pi / 4, (len(rows), 1, 1)).astype(np.float32)
+        planes = np.cos(angles) * planes + np.sin(angles) * np.roll(planes, 1, axis=0) + self.centre
+        mixing = self._crosstalk(len(rows), _FURTHER_LEAK) @ self._mixing(len(rows))
+        return self._mixed(planes, mixing)
+
+    def _mixed(self, planes: Array, mixing: Array) -> Array:
+        mixing = mixing.astype(np.float32)
         planes = mixing @ planes
         planes += self.centre - mixing @ self.centre
         return self.layout.restored(planes)
@@ -78,7 +92,12 @@ class Augmenter:
             (count, 1, electrodes)
         )
         signs = 1 if self.phase_locked else self.random.choice([-1, 1], (count, 1, 1))
+        mixing: Array = self._crosstalk(count, _LEAK) * np.exp(gains) * signs
+        return mixing
+
+    def _crosstalk(self, count: int, leak: float) -> Array:
+        electrodes = len(self.centre)
         ratios = self.spread / np.where(self.spread > 0, self.spread, np.inf).T
-        leak = _LEAK / math.sqrt(electrodes) * normal((count, electrodes, electrodes)) * ratios
-        mixing: Array = (np.eye(electrodes) + leak) * np.exp(gains) * signs
-        return mixing.astype(np.float32)
+        noise = self.random.standard_normal((count, electrodes, electrodes))
+        crosstalk: Array = np.eye(electrodes) + leak / math.sqrt(electrodes) * noise * ratios
+        return crosstalk

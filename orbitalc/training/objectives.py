@@ -15,7 +15,7 @@ with needs_train_extra():
 
 Objective = Callable[[Tensor, Tensor, Tensor], Tensor]
 
-_TEMPERATURE, _LABEL_WEIGHT = 2.0, 0.5
+_TEMPERATURE, _LABEL_WEIGHT = 2.0, 0.1
 
 
 def divergence(wanted: Tensor, given: Tensor) -> Tensor:

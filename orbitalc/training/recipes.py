@@ -104,7 +104,9 @@ _DEFAULT = Recipe(
     fewest_validation_trials=40,
     adaptive=True,
     training=replace(_ANNEALED, fewest_epochs=175, fewest_steps=200),
-    recovery=replace(_ANNEALED, fewest_epochs=30, fewest_steps=200, training_mode=False),
+    recovery=replace(
+        _ANNEALED, learning_rate=3e-2, fewest_epochs=30, fewest_steps=300, training_mode=False
+    ),
     trades=Trades(beta=6.0, steps=2, step_share=1.0, refresh=10),
 )
 _PAPER = Recipe(

@@ -21,14 +21,14 @@ from orbitalc.training.history import History, Progress
 from orbitalc.training.layers import Handling
 from orbitalc.training.recipes import Recipe, get_recipe
 from orbitalc.training.refit import refit
-from orbitalc.training.scores import screen
+from orbitalc.training.scores import accuracy, screen
 from orbitalc.training.survey import is_phase_locked
 
 if TYPE_CHECKING:
     from orbitalc.training.loop import Lesson
 
 METHODS = ("auto", "none", "clean", "trades")
-_PREFERENCE = ("clean", "trades", "none")
+_ORDER_IN_TIES = ("clean", "none", "trades")
 _ASKED = "It was asked for."
 _PROBE_TRIALS = 256
 
@@ -78,15 +78,15 @@ def prune_and_recover(
             f"the model takes trials of shape {graph.input.shape}, not {fitting.trials.shape[1:]}"
         )
     dependencies, random = analyze(graph), np.random.default_rng([seed, 2])
-    probes = fitting.sample(_PROBE_TRIALS, random)
-    keep = choose(dependencies, budget, importance(dependencies, probes.trials))
+    probes = fitting.sample(_PROBE_TRIALS, random).trials
+    keep = choose(dependencies, budget, importance(dependencies, probes))
     pruned = prune(dependencies, keep)
     unrecovered = Recovery(pruned, dependencies, keep, pruned, "none", _ASKED, History())
     if method == "none":
         return unrecovered
     if method == "auto" and keep.all():
         return replace(unrecovered, reason="Pruning removed nothing.")
-    start = refit(dependencies, keep, pruned, probes.trials, random) if recipe.adaptive else pruned
+    start = refit(dependencies, keep, pruned, probes, random) if recipe.adaptive else pruned
 
     def recover(how: str) -> Recovery:
         from orbitalc.training.loop import fit
@@ -100,9 +100,9 @@ def prune_and_recover(
 
     if method != "auto":
         return recover(method)
-    # Fitting trials flatter a recovery, so all that they can reveal is one that failed.
-    judges, kind = (validation, "validation") if validation else (probes, "training")
-    return _best(unrecovered, recover, judges, kind, eps)
+    if not validation:
+        return _unless_failed(unrecovered, recover("clean"), fitting)
+    return _best(unrecovered, recover, validation, eps)
 
 
 def _lesson(teacher: Graph, start: Graph, fitting: Examples, recipe: Recipe, seed: int) -> Lesson:
@@ -114,7 +114,7 @@ def _lesson(teacher: Graph, start: Graph, fitting: Examples, recipe: Recipe, see
         return Lesson(schedule, cross_entropy(schedule.smoothing))
     augment = Augmenter(fitting, is_phase_locked(fitting, random), random)
     objective = distillation(teacher, schedule.smoothing)
-    return Lesson(schedule, objective, augment, _paced_by_size(start))
+    return Lesson(schedule, objective, augment.blended, _paced_by_size(start))
 
 
 def _paced_by_size(graph: Graph) -> dict[Constant, Handling]:
@@ -126,12 +126,26 @@ def _paced_by_size(graph: Graph) -> dict[Constant, Handling]:
     }
 
 
+def _unless_failed(raw: Recovery, tuned: Recovery, fitting: Examples) -> Recovery:
+    """Fitting trials flatter a recovery, so all that they can reveal is one that failed.
+
+    They lie far from the boundary too, and so cannot show whether TRADES would pay.
+    """
+    without, after = accuracy(raw.graph, fitting), accuracy(tuned.graph, fitting)
+    reason = (
+        f"Accuracy on {len(fitting)} training trials is {after:.1%} with recovery and "
+        f"{without:.1%} without. There are no validation trials to judge TRADES by; "
+        "ask for it with --recover trades."
+    )
+    return replace(tuned if after >= without else raw, reason=reason, history=tuned.history)
+
+
 def _best(
-    raw: Recovery, recover: Callable[[str], Recovery], judges: Examples, kind: str, eps: float
+    raw: Recovery, recover: Callable[[str], Recovery], validation: Examples, eps: float
 ) -> Recovery:
-    """The highest sum of clean and robust accuracy. Ties go to clean, and then to TRADES."""
+    """The highest sum of clean and robust accuracy."""
     results = {"none": raw, "clean": recover("clean")}
-    scores = {how: screen(result.graph, judges, eps) for how, result in results.items()}
+    scores = {how: screen(result.graph, validation, eps) for how, result in results.items()}
     skipped = ""
     if scores["clean"].robust == scores["clean"].clean:
         skipped = " TRADES was not tried, because the attack broke no trial."
@@ -139,10 +153,10 @@ def _best(
         skipped = " TRADES was not tried, because the attack broke every trial; check --eps."
     else:
         results["trades"] = recover("trades")
-        scores["trades"] = screen(results["trades"].graph, judges, eps)
-    totals = {how: round(sum(scores[how]), 9) for how in _PREFERENCE if how in scores}
+        scores["trades"] = screen(results["trades"].graph, validation, eps)
+    totals = {how: round(sum(scores[how]), 9) for how in _ORDER_IN_TIES if how in scores}
     best = max(totals, key=totals.__getitem__)
-    listed = ", ".join(f"{how} {s.clean:.1%} and {s.robust:.1%}" for how, s in scores.items())
-    reason = f"Clean and robust accuracy on {len(judges)} {kind} trials: {listed}.{skipped}"
+    listed = "; ".join(f"{how} {s.clean:.1%} and {s.robust:.1%}" for how, s in scores.items())
+    reason = f"Clean and robust accuracy on {len(validation)} validation trials: {listed}.{skipped}"
     history = results["clean" if best == "none" else best].history
     return replace(results[best], reason=reason, history=history)
