@@ -10,9 +10,11 @@ from xml.etree import ElementTree
 
 import matplotlib
 import pytest
+from matplotlib.figure import Figure
 
 import orbitalc
 from orbitalc.report.page import write_search_page, write_study_page
+from orbitalc.report.plot_candidates import widths
 from orbitalc.report.summary import printable
 from tests.support import Net
 from tests.test_report_support import search_result, study_result
@@ -249,6 +251,20 @@ def test_a_page_has_only_the_parts_that_its_result_has(tab, show):
     assert each(tab, "section", "one.id") == sections
     assert "no certificate" in tab.inner_text("#eps")
     assert "certified" not in tab.text_content("#eps svg")
+
+
+@pytest.mark.parametrize(("tested", "split"), [(False, "screen"), (True, "test")])
+def test_a_line_of_widths_has_its_own_recovery_and_split(written, tested, split):
+    cohort, axes = written["study"][1]["cohorts"][0], Figure().add_subplot()
+    widths(axes, cohort, "robust", tested)
+    lines = {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
+    assert lines["TRADES"] == [
+        [100 * one["reduction"], 100 * one[split]["robust"]["value"]]
+        for one in cohort["candidates"]
+        if one["name"].endswith("TRADES")
+    ]
+    chance = cohort[f"{split}_split"]["chance"]
+    assert lines[f"chance {chance:.1%}"][0][1] == 100 * chance > axes.get_ylim()[0]
 
 
 def test_figures_are_saved_with_their_text_as_text(written):

@@ -51,7 +51,7 @@ def rescued_and_lost(axes: Axes, transitions: Sequence[Transition]) -> None:
         reach = max(reach, *shares)
     named_rows(axes, [one["candidate"] for one in transitions])
     axes.axvline(0, **GUIDE)
-    axes.set(xlabel="share of the trials (%)", xlim=(-1.5 * reach, 1.5 * reach))
+    axes.set(xlabel="share (%), labelled with the count", xlim=(-1.5 * reach, 1.5 * reach))
     axes.xaxis.set_major_formatter(lambda share, _: f"{abs(share):g}")
 
 

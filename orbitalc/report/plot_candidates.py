@@ -14,6 +14,7 @@ from orbitalc.report.plot_marks import (
     RECOVERY_MARKS,
     accuracy_axis,
     dodged,
+    percent_axis,
     whisker,
 )
 from orbitalc.report.svg import COLOURS
@@ -59,7 +60,7 @@ def pareto(
     axes.set(xlabel=_COST_LABELS[cost], ylabel="change from Full (points)")
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=cost != "latency_us", steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(EngFormatter() if cost == "macs" else "{x:,g}")
-    axes.grid(axis="y")
+    percent_axis(axes)
     chosen = [one for one in others if one["name"] in part["points"].values()]
     _name_points(axes, sorted(chosen, key=lambda one: places[one["name"]]), places)
 
@@ -85,6 +86,7 @@ def _name_points(
             textcoords="axes fraction",
             ha="center",
             size=7.5,
+            bbox={"color": COLOURS["paper"], "pad": 0.5},  # hides the grid
             arrowprops={"arrowstyle": "-", "color": COLOURS["ink"], "lw": 0.5, "shrinkB": 5},
         )
 

@@ -46,8 +46,12 @@ def accuracy_axis(axes: Axes, label: str, chance: float) -> None:
     axes.axhline(100 * chance, linestyle=":", label=f"chance {chance:.1%}", **GUIDE)
     axes.autoscale_view()
     low, high = axes.get_ylim()
-    axes.set(ylabel=f"{label} (%)", ylim=(max(low - 2, -2), min(high + 2, 102)))
-    axes.yaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
+    axes.set(ylabel=f"{label} (%)", ylim=(max(low - 3, -3), min(high + 3, 103)))
+    percent_axis(axes)
+
+
+def percent_axis(axes: Axes) -> None:
+    axes.yaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     axes.grid(axis="y")
 
 

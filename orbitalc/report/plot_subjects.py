@@ -23,8 +23,10 @@ def differences(axes: Axes, comparisons: Sequence[Comparison], recovery: str) ->
         axes.text(1.03, row, f"p = {one['p']:.2g}", transform=beside, va="center", size=7)
     named_rows(axes, [one["candidate"] for one in comparisons])
     axes.axvline(0, **GUIDE)
-    axes.update_datalim([(-0.5, 0), (0.5, 0)])  # differences of zero need a scale too
-    axes.set_xlabel("robust test accuracy (points)")
+    low, high = axes.get_xlim()
+    # Differences of zero need a scale too.
+    axes.set(xlabel="robust test accuracy (points)", xlim=(min(low, -1), max(high, 1)))
+    axes.locator_params(axis="x", nbins=5, integer=True)
     axes.figure.subplots_adjust(right=0.79)
 
 

@@ -39,7 +39,7 @@ _STYLE = {
     "text.parse_math": False,
     "font.size": 8,
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],  # the first comes with matplotlib
-    "figure.subplot.left": 0.15,
+    "figure.subplot.left": 0.16,
     "figure.subplot.right": 0.97,
     "axes.spines.top": False,
     "axes.spines.right": False,
