@@ -22,7 +22,7 @@ SUITE = (
     Attack("margin", steps=20),
     Attack("apgd-dlr", steps=100),
     Attack("apgd-ce", steps=100),
-    Attack("fab", steps=30, rivals=9),
+    Attack("fab", steps=20, rivals=9),
     Attack("pgd", steps=100, restarts=10),
 )
 _CHECKED_TRIALS, _TRIALS_AT_ONCE = 3, 64

@@ -136,7 +136,7 @@ class Attacker:
         seed: int = 0,
         stop: bool = False,
     ) -> Found:
-        """With `stop`, a trial leaves at its first misclassified point.
+        """With `stop`, a trial leaves at its first misclassified point, and a start that stalls ends.
 
         A trial's result depends on the seed, and not on the other trials or the threads.
         """
@@ -150,6 +150,9 @@ class Attacker:
             "eps": eps,
             "scaled": 1 if method.scaled else -1,
             "enough": 0 if stop else -_NEVER,
+            "left": routine.repeats,
+            "pace": 0,
+            "last_margin": _NEVER,
         }
         truth = np.eye(self.classes)[labels]
         points: Array = trials.reshape(len(trials), self._size)

@@ -1,8 +1,11 @@
 """The half of an attack step that knows no model: where to go from a point and its gradient.
 
 Each rule is a graph on flat trials, which reads what `probe_graph` gave and the state that it wrote
-a step earlier. All of them keep `found`, the point in the ball with the `lowest` margin so far, and
-are `done` once that margin is below `enough`. There is no box: EEG is signed and unbounded.
+a step earlier. All of them keep `found`, the point in the ball with the `lowest` margin so far.
+There is no box: EEG is signed and unbounded.
+
+With `enough` at 0, a run is `done` once that margin is negative, or is out of reach: it would stay
+positive even if it fell at its recent `pace`, up or down, for all the steps `left`.
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ from orbitalc.graph import Graph
 from orbitalc.ops.term import Operand, Term, graph_of
 from orbitalc.routine import DONE
 
-_ROUNDING = 2.0**-24
+_ROUNDING, _PACE_MEMORY = 2.0**-24, 0.7
 _MOMENTUM, _FEWEST_RISES = 0.25, 0.75
 _OVERSHOOT, _LARGEST_PULL, _RETREAT = 1.05, 0.1, 0.9
 
@@ -38,12 +41,24 @@ class _State:
         radius = (eps * (1 - 8 * _ROUNDING) - abs(self.origin) * (1.01 * _ROUNDING)).at_least(0.0)
         return self.origin + (point - self.origin).at_least(-radius).at_most(radius)
 
-    def record(self, margin: Term) -> dict[str, Term]:
-        (found,), (lowest, enough) = self.arrays("found"), self.numbers("lowest", "enough")
+    def record(self, room: Term | None = None) -> dict[str, Term]:
+        """The point does not count if its `room` inside the ball is negative."""
+        (found,), (lowest, margin) = self.arrays("found"), self.numbers("lowest", "margin")
+        enough, left, pace, last_margin = self.numbers("enough", "left", "pace", "last_margin")
+        counted = room.if_negative(lowest, margin) if room else margin
         # The minimum turns a NaN, whose sign may be anything, into no gain.
-        gain = (margin - lowest).at_most(abs(lowest))
+        gain = (counted - lowest).at_most(abs(lowest))
         found, lowest = gain.if_negative(self.point, found), gain.if_negative(margin, lowest)
-        return {"found": found, "lowest": lowest, DONE: enough - lowest}
+        pace = abs(margin - last_margin).at_most(abs(margin)).at_least(pace * _PACE_MEMORY)
+        left = left - 1.0
+        state = {
+            "found": found,
+            "lowest": lowest,
+            "left": left,
+            "pace": pace,
+            "last_margin": margin,
+        }
+        return {**state, DONE: enough + (-lowest).at_least(lowest - pace * left)}
 
 
 def _if_less(a: Term, b: Term, yes: Operand, no: Operand) -> Term:
@@ -65,9 +80,9 @@ def start_graph(size: int) -> Graph:
 def pgd_graph(size: int, recording: bool = True) -> Graph:
     """Madry et al., 2018. Each `step` is `decay` times the one before."""
     state = _State(size)
-    step, decay, margin = state.numbers("step", "decay", "margin")
+    step, decay = state.numbers("step", "decay")
     point = state.projected(state.point + _along_sign(state.gradient, step))
-    return graph_of(point=point, step=step * decay, **(state.record(margin) if recording else {}))
+    return graph_of(point=point, step=step * decay, **(state.record() if recording else {}))
 
 
 @cache
@@ -78,7 +93,7 @@ def apgd_graph(size: int) -> Graph:
     """
     state = _State(size)
     previous, peak_point, peak_gradient = state.arrays("previous", "peak_point", "peak_gradient")
-    margin, loss, last_loss, peak = state.numbers("margin", "loss", "last_loss", "peak")
+    loss, last_loss, peak = state.numbers("loss", "last_loss", "peak")
     step, momentum, rises, waited = state.numbers("step", "momentum", "rises", "waited")
     period, shortening, shortest = state.numbers("period", "shortening", "shortest")
     (peak_to_beat,) = state.numbers("peak_to_beat")
@@ -112,7 +127,7 @@ def apgd_graph(size: int) -> Graph:
         waited=_if_less(waited, period, waited, 0.0),
         period=_if_less(waited, period, period, (period - shortening).at_least(shortest)),
         peak_to_beat=_if_less(waited, period, peak_to_beat, halving.if_negative(-1e30, peak)),
-        **state.record(margin),
+        **state.record(),
     )
 
 
@@ -140,5 +155,5 @@ def fab_graph(size: int) -> Graph:
     return graph_of(
         point=retreating.if_negative(state.projected(point), point),
         retreated=retreating.if_negative(1.0, -1.0),
-        **state.record(room.if_negative(1e30, margin)),
+        **state.record(room),
     )
