@@ -1,4 +1,4 @@
-"""Times a study of published networks, and extrapolates the same steps in plain PyTorch.
+"""Times a study on sim, and extrapolates the same steps in plain PyTorch.
 
 python -m benchmarks.study_speed [STUDY.toml] [-o DIR]
 
@@ -6,9 +6,11 @@ If this already timed DIR, it is only read. The plain figure is built from timed
 counts in results.json. Every doubt goes in its favour, so the speed-up is a lower bound:
 
 - it uses channels-last weights, and is given perfect scaling over the cores;
-- a pruned network's steps shrink in full proportion to its multiply-adds;
+- a pruned network's steps shrink in full proportion to its multiply-adds, and a network that is
+  larger than the published one costs no more than that;
 - only trials that survive get all four attacks. A broken one gets one PGD100, a wrong one none;
-- it does no preprocessing, ranking, certifying or sweeping, nor attacks in TRADES' validation.
+- it does no preprocessing, augmenting, distilling, ranking, certifying or sweeping, and no
+  attacks in TRADES' validation.
 """
 
 from __future__ import annotations
@@ -25,14 +27,21 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import psutil
 
+from orbitalc.analysis.cost import cost_of
+from orbitalc.graph import Graph
 from orbitalc.studies.output import RESULTS_FILE, STORE_FOLDER
 from orbitalc.studies.results import FULL, Cohort, Run
+from orbitalc.training import RECIPES
+from orbitalc.training.architectures import published
 
 STUDY = Path(__file__).parents[1] / "examples/paper-sim.toml"
 SHAPE, CLASSES, BATCH, ROUNDS = (22, 1125), 4, 16, 3
-TRADES_STEPS, SCREEN_STEPS, ATTACK_STEPS, PGD_RESTARTS = 10, 20, 100, 10
+SCREEN_STEPS = 20
+CONFIRMING_STEPS = {"PGD": 100 * 10, "APGD-CE": 100, "APGD-DLR": 100, "FAB": 100}
+BREAKING_STEPS = 100
 FEW_STEPS, MORE_STEPS = 2, 6
 TIMING_FILE = "timing.json"
 
@@ -65,18 +74,15 @@ def _seconds_per_trial(call: Callable[[], object]) -> float:
     return statistics.median(times[1:]) / BATCH
 
 
-def time_plain_steps(architecture: str, eps: float) -> dict[str, float]:
+def time_plain_steps(architecture: str, graph: Graph, eps: float) -> dict[str, float]:
     """Processor seconds for one step of each kind on one trial, at full width."""
-    import numpy as np
     import torch
     import torchattacks
 
     from benchmarks.training_plain import PlainModel
-    from orbitalc.training.architectures import published
 
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    graph = published(architecture, SHAPE, CLASSES, np.random.default_rng(0)).graph
     model, trials = PlainModel(architecture, graph), torch.rand(BATCH, *SHAPE)
     # Some attacks skip the trials that are misclassified already.
     labels = model.logits(trials).argmax(1)
@@ -99,7 +105,7 @@ def time_plain_steps(architecture: str, eps: float) -> dict[str, float]:
     return seconds | {"training": _seconds_per_trial(partial(model.step, trials, labels))}
 
 
-def count_steps(run: Run) -> Counter[tuple[str, str]]:
+def count_steps(run: Run, trades_steps: int, timed_macs: int) -> Counter[tuple[str, str]]:
     """Steps on one trial at full width, by stage and kind."""
     counts: Counter[tuple[str, str]] = Counter()
     screened, tested = run["screen_split"]["trials"], run["test_split"]["trials"]
@@ -113,27 +119,24 @@ def count_steps(run: Run) -> Counter[tuple[str, str]]:
         steps = {
             # TRADES trains on each trial and on its adversarial point.
             (stage, "training"): fitted * (2 if is_trades else 1),
-            (stage, "PGD"): fitted * TRADES_STEPS * is_trades,
+            (stage, "PGD"): fitted * trades_steps * is_trades,
             (stage, "forward"): epochs * screened,
             ("screen", "PGD"): right * SCREEN_STEPS,
             ("confirmation", "forward"): tested,
-            ("confirmation", "PGD"): (robust * PGD_RESTARTS + broken) * ATTACK_STEPS,
-            **{
-                ("confirmation", kind): robust * ATTACK_STEPS
-                for kind in ("APGD-CE", "APGD-DLR", "FAB")
-            },
+            **{("confirmation", kind): robust * n for kind, n in CONFIRMING_STEPS.items()},
         }
-        share = candidate["macs"] / run["candidates"][0]["macs"]
+        steps["confirmation", "PGD"] += broken * BREAKING_STEPS
+        share = candidate["macs"] / max(run["candidates"][0]["macs"], timed_macs)
         counts.update({key: count * share for key, count in steps.items() if count})
     return counts
 
 
 def extrapolate(cohort: Cohort, eps: float) -> float:
     """Prints the sum, and returns its total in processor seconds."""
-    if cohort["recipe"] != "paper":
-        sys.exit("the plain networks are the published ones, so the study needs the paper recipe")
-    counts = sum(map(count_steps, cohort["runs"]), Counter())
-    seconds = time_plain_steps(cohort["architecture"], eps)
+    graph = published(cohort["architecture"], SHAPE, CLASSES, np.random.default_rng(0)).graph
+    settings = RECIPES[cohort["recipe"]].trades.steps, cost_of(graph).macs
+    counts = sum((count_steps(run, *settings) for run in cohort["runs"]), Counter())
+    seconds = time_plain_steps(cohort["architecture"], graph, eps)
     print(f"\nPlain PyTorch, {cohort['architecture']}, {len(cohort['runs'])} runs:\n")
     print("| stage | step | steps on one trial | ms each | core hours |\n|---|---|---|---|---|")
     for (stage, kind), count in sorted(counts.items()):

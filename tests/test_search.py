@@ -117,7 +117,7 @@ def test_a_point_cannot_be_searched_into_its_own_folder(found):
     ("options", "message"),
     [
         ({"eps": 0}, "eps must be above zero"),
-        ({"reductions": [0.01]}, "removes no filter"),
+        ({"reductions": 0.01}, "removes no filter"),
         ({"tolerance": 0.1}, "no option 'tolerance'"),
         ({"workers": 0}, "at least 1"),
         ({"scheduler": "127.0.0.1:1"}, "does not go with --scheduler"),

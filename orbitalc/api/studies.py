@@ -69,8 +69,8 @@ def search(
     check_workers(workers, scheduler)
     target = target or ("cpu" if get_target("cpu").availability().can_run else "onnx")
     given = {name: value for name, value in options.items() if value is not None}
-    settings = {name: given.pop(name) for name in given.keys() & PROCEDURE_SETTINGS}
-    procedure, reading = Procedure(target=target, **settings), Reading.parse(given)
+    procedure = Procedure.parse(given | {"target": target})
+    reading = Reading.parse({name: given[name] for name in given.keys() - PROCEDURE_SETTINGS})
     learning = Learning.choose(recipe, seed, epochs, None)
     source = open_source(model, example_input, input_shape)
     folder = Path("build", f"{source.name}-search") if output is None else Path(output)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
 
 from orbitalc.errors import InputError
 from orbitalc.passes.prune import Budget
@@ -33,6 +36,14 @@ class Procedure:
     max_latency_us: float | None = None
     target: str | None = None  # on which to measure latency
     sweep: Sequence[float] | None = None  # more values of eps to confirm at
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> Procedure:
+        """From those options that are its own. A list may also be an array or a single value."""
+        given = {name: options[name] for name in options.keys() & PROCEDURE_SETTINGS}
+        for name in given.keys() & {"reductions", "recoveries", "sweep"}:
+            given[name] = np.ravel(given[name]).tolist()
+        return cls(**given)
 
     def __post_init__(self) -> None:
         for name in ("eps", "max_parameters", "max_latency_us"):

@@ -66,8 +66,10 @@ def recover(
         learning.seed,
         eps=eps,
     )
+    # Exporting again would change the bytes, and the same model would be confirmed twice.
+    unchanged = result.keep.all() and result.graph is result.pruned
     return {
-        "model": encode(result.graph),
+        "model": model if unchanged else encode(result.graph),
         "epochs": len(result.history.epochs),
         "widths": widths_of(result.dependencies, result.keep),
         **asdict(cost_of(result.graph)),

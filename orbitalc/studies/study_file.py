@@ -16,7 +16,7 @@ from orbitalc.data.units import parse_unit
 from orbitalc.errors import InputError
 from orbitalc.pipelines.decoder_training import Learning, with_holdout
 from orbitalc.studies.findings import Publication, parse_publication
-from orbitalc.studies.procedure import PROCEDURE_SETTINGS, Procedure
+from orbitalc.studies.procedure import Procedure
 from orbitalc.studies.toml_tables import Table, check_choice, checked, read_toml
 from orbitalc.training import ARCHITECTURES, RECIPES
 
@@ -119,7 +119,7 @@ def read_study(path: Path) -> Study:
         datasets = [_dataset(one, path.parent) for one in table["datasets"]]
         _check_distinct("dataset name", [dataset.name for dataset in datasets])
         _check_learning(table)
-        procedure = Procedure(**{key: table[key] for key in table.keys() & PROCEDURE_SETTINGS})
+        procedure = Procedure.parse(table)
         focus = _focus(table.get("focus"), procedure)
     publication = None
     if "published" in table:
