@@ -254,3 +254,15 @@ def test_without_dask_the_message_says_how_to_get_it(reference, tmp_path, monkey
     monkeypatch.setattr(cluster, "find_spec", lambda _: None)
     with pytest.raises(orbitalc.MissingToolError, match=r'pip install ".\[study\]"'):
         orbitalc.study(study_file(reference), output=tmp_path)
+
+
+def test_a_new_process_can_open_one_cluster_after_another():
+    script = "from orbitalc.studies.cluster import open_workers\n"
+    script += "with open_workers(2, None): pass\n" * 2
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("address", ["foo://127.0.0.1:1", "127.0.0.1"])
+def test_a_malformed_address_is_bad_input(tmp_path, address):
+    with pytest.raises(orbitalc.InputError, match="there is no Dask scheduler at"):
+        orbitalc.study(write_study(tmp_path), output=tmp_path / "out", scheduler=address)

@@ -53,13 +53,14 @@ def open_workers(count: int | None, scheduler: str | None) -> Iterator[Workers]:
         yield ThisProcess()
         return
     import dask
+    import distributed  # adds its defaults now; inside `config.set`, they would be undone with it
 
     settings = {
         # Trials go inside the graph on purpose: scattered data would be lost with its worker.
         "distributed.admin.large-graph-warning-threshold": "1 TB",
         "distributed.worker.profile.enabled": False,
     }
-    with dask.config.set(settings), _without_dask_logs(), ExitStack() as stack:
+    with dask.config.set(settings), _silenced(distributed.__name__), ExitStack() as stack:
         check: Callable[[], None] = lambda: None  # noqa: E731
         if scheduler is None:
             scheduler, check = stack.enter_context(_local_cluster(count or 1))
@@ -74,11 +75,9 @@ def _fitting_count() -> int:
 
 
 @contextmanager
-def _without_dask_logs() -> Iterator[None]:
-    """Failures come back with their jobs, and the rest would bury the progress bar."""
-    import distributed
-
-    logger = logging.getLogger(distributed.__name__)
+def _silenced(name: str) -> Iterator[None]:
+    """Failures come back with their jobs, and Dask's other messages would bury the progress bar."""
+    logger = logging.getLogger(name)
     before = logger.level
     logger.setLevel(logging.CRITICAL + 1)
     try:
@@ -89,8 +88,10 @@ def _without_dask_logs() -> Iterator[None]:
 
 def _connect(address: str) -> Any:
     from distributed import Client
+    from distributed.comm import resolve_address
 
     try:
+        resolve_address(address)  # a client that fails on a malformed one hangs at exit
         return Client(address, set_as_default=False, timeout=10)
     except (OSError, ValueError) as error:
         raise InputError(f"there is no Dask scheduler at {address}: {error}") from None
