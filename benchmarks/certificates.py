@@ -28,7 +28,6 @@ SETS = {
     "ssvep": "ssvep/subject*.npz",
     "graz": "graz_imagery.npz",
     "physionet": "physionet_imagery.npz",
-    "sim": None,
 }
 
 
@@ -72,7 +71,7 @@ def main() -> None:
         parser.error("set ORBITALC_TEST_DATA to the folder of real models and data")
     print("| data | recipe | pruned | trials | clean | union | certified | gap | ms a trial |")
     for name in options.sets:
-        files = sorted(folder.glob(pattern)) if (pattern := SETS[name]) else [Path(name)]
+        files = sorted(folder.glob(SETS[name]))
         for recipe, prune in ((r, p) for r in options.recipes for p in options.prune):
             settings = options.architecture, recipe, prune, options.models
             results = [measure(model_for(data, *settings), data, options.eps) for data in files]
