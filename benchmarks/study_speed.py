@@ -5,7 +5,7 @@ python -m benchmarks.study_speed [STUDY.toml] [-o DIR]
 If this already timed DIR, it is only read. The plain figure is built from timed steps and the
 counts in results.json. Every doubt goes in its favour, so the speed-up is a lower bound:
 
-- it uses channels-last weights, and is given perfect scaling over the cores;
+- each step uses the faster of two memory layouts, and is given perfect scaling over the cores;
 - a pruned network's steps shrink in full proportion to its multiply-adds, and a network that is
   larger than the published one costs no more than that;
 - only trials that survive get all four attacks. A broken one gets one PGD100, a wrong one none;
@@ -74,7 +74,9 @@ def _seconds_per_trial(call: Callable[[], object]) -> float:
     return statistics.median(times[1:]) / BATCH
 
 
-def time_plain_steps(architecture: str, graph: Graph, eps: float) -> dict[str, float]:
+def time_plain_steps(
+    architecture: str, graph: Graph, eps: float, channels_last: bool
+) -> dict[str, float]:
     """Processor seconds for one step of each kind on one trial, at full width."""
     import torch
     import torchattacks
@@ -83,7 +85,7 @@ def time_plain_steps(architecture: str, graph: Graph, eps: float) -> dict[str, f
 
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    model, trials = PlainModel(architecture, graph), torch.rand(BATCH, *SHAPE)
+    model, trials = PlainModel(architecture, graph, channels_last), torch.rand(BATCH, *SHAPE)
     # Some attacks skip the trials that are misclassified already.
     labels = model.logits(trials).argmax(1)
     attacks = {
@@ -136,7 +138,8 @@ def extrapolate(cohort: Cohort, eps: float) -> float:
     graph = published(cohort["architecture"], SHAPE, CLASSES, np.random.default_rng(0)).graph
     settings = RECIPES[cohort["recipe"]].trades.steps, cost_of(graph).macs
     counts = sum((count_steps(run, *settings) for run in cohort["runs"]), Counter())
-    seconds = time_plain_steps(cohort["architecture"], graph, eps)
+    layouts = [time_plain_steps(cohort["architecture"], graph, eps, last) for last in (False, True)]
+    seconds = {kind: min(layout[kind] for layout in layouts) for kind in layouts[0]}
     print(f"\nPlain PyTorch, {cohort['architecture']}, {len(cohort['runs'])} runs:\n")
     print("| stage | step | steps on one trial | ms each | core hours |\n|---|---|---|---|---|")
     for (stage, kind), count in sorted(counts.items()):
