@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 from orbitalc.graph import Node, ancestors
 from orbitalc.ops.term import Term
 
 
 def pull_back(result: Term, flow: Term, source: Term) -> Term:
     """The gradient of `sum(flow * result)` with respect to `source`, holding `flow` constant."""
-    depends = {source.node: None}
-    for node in ancestors([result.node], depends):
-        if any(x in depends for x in node.sources):
+    return flows_from({result.node: flow}, [source.node])[source.node]
+
+
+def flows_from(results: Mapping[Node, Term], sources: Sequence[Node]) -> dict[Node, Term]:
+    """The same for several results, at the sources and at every node between."""
+    depends: dict[Node, None] = {}
+    for node in ancestors(results):
+        if node in sources or any(x in depends for x in node.sources):
             depends[node] = None
-    flows: dict[Node, Term] = {result.node: flow}
+    flows = dict(results)
     for node in reversed(depends):
-        if node is source.node:
-            break
+        if not any(x in depends for x in node.sources):
+            continue
         shares = node.op.gradient(flows[node], Term(node), *map(Term, node.inputs))
         for x, share in zip(node.inputs, shares, strict=False):
             if isinstance(x, Node) and x in depends:
                 flows[x] = flows[x] + share if x in flows else share
-    return flows[source.node]
+    return flows

@@ -29,11 +29,14 @@ class Judge:
     def __init__(self, graph: Graph, envelope: Envelope) -> None:
         self._graph = replace(graph, outputs=tuple(map(_logits, graph.outputs)))
         self._trials = envelope.trials[:, None]
-        self._expected = list(map(_rounded_model(self._graph), self._trials))
+        model = _rounded_model(self._graph)
+        self._expected = list(map(model, self._trials))
         scales = np.array([list(map(_largest, outputs)) for outputs in self._expected])
-        usual = scales[: len(envelope.usual)]
+        usual, extreme = np.split(scales, [len(envelope.usual)])
         ceilings = [np.inf if _logits(node) is node else _LOGIT_SPAN for node in graph.outputs]
-        # One trial's outputs may all be near zero by chance.
+        # One trial's outputs may all be near zero by chance, so trials like it count too.
+        twins = [list(map(_largest, model(twin[None]))) for twin in envelope.extreme_reversed]
+        extreme[:] = np.maximum(extreme, twins)
         usual[:] = _USUAL_SHARE * np.minimum(np.maximum(usual, np.median(usual, 0)), ceilings)
         self._limits = FP16_TOLERANCE * scales
         self._order = list(range(len(self._trials)))

@@ -7,6 +7,7 @@ from orbitalc.frontend.onnx_import import from_onnx
 from orbitalc.passes.canonicalize import canonicalize
 from orbitalc.pipelines.source import open_source
 from orbitalc.training.architectures import published
+from tests.random_graphs import RandomModel
 from tests.support import Net, assert_close, onnx_runtime, signed_trials
 
 torch = pytest.importorskip("torch")
@@ -14,7 +15,7 @@ torch = pytest.importorskip("torch")
 from benchmarks.training_plain import PlainModel  # noqa: E402
 from orbitalc.frontend.torch_view import to_module  # noqa: E402
 from orbitalc.ops import Dropout  # noqa: E402
-from orbitalc.training import kernels  # noqa: E402
+from orbitalc.training import chains, kernels  # noqa: E402
 from orbitalc.training.network import Network  # noqa: E402
 
 
@@ -23,12 +24,17 @@ def several_pieces(monkeypatch):
     monkeypatch.setattr(kernels, "_PIECE", 1000)
 
 
+@pytest.fixture
+def all_compiled(monkeypatch):
+    monkeypatch.setattr(chains, "_FEWEST_ELEMENTS", 1)
+
+
 def without_dropout(graph):
     return graph.map(lambda node, new: new[0] if isinstance(node.op, Dropout) else node.on(*new))
 
 
-def differentiate(run, trials):
-    trials = torch.tensor(trials, dtype=torch.float64, requires_grad=True)
+def differentiate(run, trials, dtype=torch.float64):
+    trials = torch.tensor(trials, dtype=dtype, requires_grad=dtype == torch.float64)
     logits = run(trials)
     (logits * torch.arange(logits.numel()).view_as(logits).cos()).sum().backward()
     return logits.detach(), trials.grad
@@ -40,7 +46,8 @@ def fast_layers(network):
 
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("architecture", ["eegnet", "shallow"])
-def test_published_networks_match_plain_pytorch(architecture, training):
+def test_published_networks_match_plain_pytorch(architecture, training, monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
     graph = without_dropout(published(architecture, (5, 203), 3, np.random.default_rng(0)).graph)
     plain = PlainModel(architecture, graph, channels_last=False).module.double().train(training)
     for layer in plain.modules():
@@ -122,6 +129,60 @@ def test_any_graph_trains_as_its_plain_form(case, training):
     torch.testing.assert_close(list(network.buffers()), list(plain.buffers()))
 
 
+def assert_compiled_like_plain(graph, training):
+    """Float32 against float64, relative to the largest gradient, since some are exactly zero."""
+    trials = signed_trials(graph.input.shape, 7) + 0.4
+    plain, network = to_module(graph).double().train(training), Network(graph).train(training)
+    logits, _ = differentiate(network, trials, torch.float32)
+    assert_close(logits.numpy(), differentiate(plain, trials)[0].numpy())
+    largest = max(float(theirs.grad.abs().max()) for theirs in plain.parameters())
+    for ours, theirs in zip(network.parameters(), plain.parameters(), strict=True):
+        np.testing.assert_allclose(ours.grad, theirs.grad, rtol=1e-3, atol=1e-4 * largest)
+    for ours, theirs in zip(network.buffers(), plain.buffers(), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+    return network
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("architecture", ["eegnet", "shallow"])
+def test_published_networks_train_as_compiled_code(architecture, training):
+    graph = without_dropout(published(architecture, (5, 403), 3, np.random.default_rng(0)).graph)
+    assert "Chain" in fast_layers(assert_compiled_like_plain(graph, training))
+
+
+@pytest.mark.parametrize("case", [name for name in CASES if "long" not in name])
+def test_compiled_chains_train_as_the_plain_form(case, all_compiled):
+    assert_compiled_like_plain(canonicalize(from_onnx(CASES[case][0].model())), training=True)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_graphs_train_as_compiled_code(seed, all_compiled):
+    net = RandomModel(seed)
+    x, shape = net.input, net.shape
+    for block in (net.temporal_then_spatial, net.activation, net.convolution, net.pool):
+        x, shape = block(x, shape)
+    net.outputs = [net.dense(net.norm(x, shape[0]), int(np.prod(shape)), 3)]
+    assert_compiled_like_plain(canonicalize(from_onnx(net.model())), training=seed % 2 == 0)
+
+
+def test_compiled_dropout_is_the_same_in_both_directions():
+    graph = published("eegnet", (5, 403), 3, np.random.default_rng(0)).graph
+    network, trials = Network(graph).train(), torch.tensor(signed_trials((5, 403), 4))
+    weight = next(w for constant, w in network.weights.items() if "spatial" in constant.name)
+
+    def loss():
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            return network(trials).square().sum()
+
+    loss().backward()
+    step = 1e-2 * weight.grad / weight.grad.norm()
+    with torch.no_grad():
+        higher = (weight.add_(step), loss())[1]
+        lower = (weight.sub_(2 * step), loss())[1]
+    assert float(higher - lower) == pytest.approx(2 * float((step * weight.grad).sum()), rel=0.02)
+
+
 @pytest.mark.parametrize(
     "name", ["EEGNet.batchnorm", "EEGNet.dynamo", "ShallowFBCSPNet.dynamo", "MSVTNet.dynamo"]
 )
@@ -130,13 +191,13 @@ def test_imported_models_take_the_fast_route(shared, name):
     network = Network(open_source(path, None, None).graph)
     trials = signed_trials(network.source.input.shape, 2)
     assert_close(network(torch.tensor(trials)).detach().numpy(), onnx_runtime(path, trials)[0])
-    assert {"SpatialFirst", "LongFilter"} & set(fast_layers(network))
+    assert {"Chain", "SpatialFirst", "LongFilter"} & set(fast_layers(network))
 
 
 @pytest.mark.parametrize("ratio", [0.0, 0.25, 0.9])
 def test_dropout_drops_its_share_everywhere_and_keeps_the_mean(ratio):
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        kept = kernels.dropout(torch.ones(50_000, 4), ratio)
+        kept = kernels.dropout_mask((50_000, 4), ratio)
     np.testing.assert_allclose((kept == 0).float().mean(0), ratio, atol=0.01)
     np.testing.assert_allclose(kept.max(), 1 / (1 - ratio), rtol=1e-3)

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 
 from orbitalc import __version__
-from orbitalc.analysis.cost import cost_of, count_parameters
+from orbitalc.analysis.cost import cost_of, layer_costs
 from orbitalc.data import Provenance
 from orbitalc.equivalence import compare, graph_model, tolerance_of
 from orbitalc.export import to_onnx
@@ -71,20 +71,6 @@ def compile_into(
         "details": dict(emitted.details),
         "notes": [*notes, *emitted.notes],
     }
-
-
-def layer_costs(before: Graph, after: Graph) -> list[Report]:
-    """The layers that cost anything, paired by name. One that a graph lacks costs 0 there."""
-    layers: dict[str, Report] = {}
-    for stage, graph in (("before", before), ("after", after)):
-        for node in graph.nodes:
-            cost = {"parameters": count_parameters(node.constants), "macs": node.op.macs(node)}
-            if any(cost.values()):
-                blank = {f"{key}_{when}": 0 for key in cost for when in ("before", "after")}
-                name = graph.names[node]
-                layers.setdefault(name, {"name": name, "operator": node.op.title, **blank})
-                layers[name] |= {f"{key}_{stage}": value for key, value in cost.items()}
-    return list(layers.values())
 
 
 def _rewritten(graph: Graph, trials: Array) -> tuple[Graph, Sequence[str]]:

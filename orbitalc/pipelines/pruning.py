@@ -83,9 +83,7 @@ def _without_labels(graph: Graph, budget: Budget, trials: Array, notes: list[str
 
 def _with_labels(graph: Graph, plan: PruningPlan, data: ModelData, labels: Array) -> Pruned:
     training, learning = data.is_training, plan.learning
-    validates = data.validated & training
-    if not data.seen[training].any():
-        validates[training] = learning.recipe.validation_mask(labels[training], learning.seed)
+    validates = validation_trials(data, labels, learning)
     result = prune_and_recover(
         graph,
         plan.budget,
@@ -109,11 +107,21 @@ def _with_labels(graph: Graph, plan: PruningPlan, data: ModelData, labels: Array
     notes = [_NOTHING_REMOVED] if plan.budget and result.keep.all() else []
     if repeated := np.count_nonzero(data.trials.is_test & data.seen):
         notes.append(f"{repeated} test trials trained this model, and were not counted as a test.")
-    final = _remembering(result.graph, data, validates, recovered)
+    final = remembering(result.graph, data, validates, recovered)
     return Pruned(final, pruning, _accuracies(stages, plan, data, labels, validates), notes)
 
 
-def _remembering(graph: Graph, data: ModelData, validates: Array, recovered: bool) -> Graph:
+def validation_trials(data: ModelData, labels: Array, learning: Learning) -> Array:
+    """A mask of those that the model kept aside, or a new split if it has seen none of the data."""
+    training = data.is_training
+    validates = data.validated & training
+    if not data.seen[training].any():
+        validates[training] = learning.recipe.validation_mask(labels[training], learning.seed)
+    return validates
+
+
+def remembering(graph: Graph, data: ModelData, validates: Array, recovered: bool) -> Graph:
+    """The graph, with a record of the data's classes and of the trials that it has now seen."""
     before, training = data.provenance, data.is_training
     if recovered:
         before = before.remembering(data.inputs[training], validates[training])

@@ -136,7 +136,7 @@ class Attacker:
         seed: int = 0,
         stop: bool = False,
     ) -> Found:
-        """With `stop`, a trial leaves at its first misclassified point, and a start that stalls ends.
+        """With `stop`, a trial leaves at its first misclassified point, and stalled starts end.
 
         A trial's result depends on the seed, and not on the other trials or the threads.
         """

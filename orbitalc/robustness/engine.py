@@ -9,12 +9,11 @@ from importlib.util import find_spec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from orbitalc.errors import MissingToolError
 from orbitalc.graph import Array
 from orbitalc.routine import Routine
 from orbitalc.targets.base import thread_count
 from orbitalc.targets.cpu.routine import run_natively
-from orbitalc.targets.cpu.toolchain import system_toolchain
+from orbitalc.targets.cpu.toolchain import has_compiler
 
 
 @dataclass(frozen=True)
@@ -26,15 +25,9 @@ class Engine:
 
     @classmethod
     def choose(cls, threads: int | None = None, device: str = "cpu") -> Engine:
-        if device == "cpu":
-            try:
-                system_toolchain()
-            except MissingToolError:
-                if not find_spec("torch"):
-                    raise
-            else:
-                return cls(thread_count(threads), None)
-        return cls(thread_count(threads), device)
+        # With neither a compiler nor PyTorch, the error should ask for the compiler.
+        native = device == "cpu" and (has_compiler() or not find_spec("torch"))
+        return cls(thread_count(threads), None if native else device)
 
     @property
     def runtime(self) -> str:

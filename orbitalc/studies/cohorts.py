@@ -79,7 +79,7 @@ def sum_up(finished: Sequence[Finished], study: Study) -> Cohort:
         "published": published.beside(architecture, subjects) if published else [],
         "sweeps": [contrasts.sweep(name, subjects.runs) for name in (FULL, *focus)],
         "transitions": [contrasts.transition(n, subjects.runs, procedure.eps) for n in shown],
-        "layers": [contrasts.layer_costs(name, first.variants) for name in shown],
+        "layers": [contrasts.layers(name, first.variants) for name in shown],
         "notes": [*_notes(finished), *verdicts.caveats(candidates, screen, test, procedure)],
         "runs": runs,
     }

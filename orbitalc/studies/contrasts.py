@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from orbitalc.analysis.cost import count_parameters
+from orbitalc.analysis.cost import layer_costs
 from orbitalc.graph import Array
 from orbitalc.studies.exploration import Variants
-from orbitalc.studies.results import FULL, LayerCost, Layers, Sweep, SweepPoint, Transition
+from orbitalc.studies.results import FULL, Layers, Sweep, SweepPoint, Transition
 from orbitalc.studies.steps import decode
 
 _SHIFT_DECIMALS = 4
@@ -53,22 +53,6 @@ def sweep(name: str, runs: Sequence[Variants]) -> Sweep:
     return {"candidate": name, "points": points}
 
 
-def layer_costs(name: str, variants: Variants) -> Layers:
-    """Pruning and recovery keep every layer and its order."""
+def layers(name: str, variants: Variants) -> Layers:
     full, pruned = decode(variants[FULL].model), decode(variants[name].model)
-    costly = [
-        [node for node in graph.nodes if count_parameters(node.constants) or node.op.macs(node)]
-        for graph in (full, pruned)
-    ]
-    layers: list[LayerCost] = [
-        {
-            "name": full.names[before],
-            "operator": before.op.title,
-            "parameters_before": count_parameters(before.constants),
-            "parameters_after": count_parameters(after.constants),
-            "macs_before": before.op.macs(before),
-            "macs_after": after.op.macs(after),
-        }
-        for before, after in zip(*costly, strict=True)
-    ]
-    return {"candidate": name, "layers": layers}
+    return {"candidate": name, "layers": layer_costs(full, pruned)}

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypedDict
 
+from orbitalc.analysis.cost import LayerCost
+
 FORMAT_VERSION = 1
 FULL = "Full"  # the name of the model that was neither pruned nor recovered
 
@@ -87,15 +89,6 @@ class Transition(TypedDict):
     rescued_shifts: list[float]
     lost_shifts: list[float]
     other_shifts: list[float]
-
-
-class LayerCost(TypedDict):
-    name: str
-    operator: str
-    parameters_before: int
-    parameters_after: int
-    macs_before: int
-    macs_after: int
 
 
 class Layers(TypedDict):

@@ -12,7 +12,7 @@ from orbitalc.graph import Graph
 from orbitalc.pipelines.class_order import checked_labels
 from orbitalc.pipelines.decoder_training import Learning
 from orbitalc.pipelines.model_data import ModelData, simulation_notes
-from orbitalc.pipelines.pruning import _remembering
+from orbitalc.pipelines.pruning import remembering, validation_trials
 from orbitalc.studies import contrasts, steps, verdicts
 from orbitalc.studies.engine import Engine
 from orbitalc.studies.exploration import (
@@ -41,11 +41,7 @@ class Search:
         self._name, self._graph, self._data = name, graph, data
         self._procedure, self._learning = procedure, learning
         labels, training = checked_labels(graph, data), data.is_training
-        self._validates = data.validated & training
-        if not data.seen[training].any():
-            self._validates[training] = learning.recipe.validation_mask(
-                labels[training], learning.seed
-            )
+        self._validates = validation_trials(data, labels, learning)
         examples = Examples(data.training_inputs(), labels[training])
         self._training = TrainingTrials(Shared(examples), self._validates[training])
         self._test = Examples(data.inputs[data.is_test], labels[data.is_test])
@@ -86,7 +82,7 @@ class Search:
             "transitions": [
                 contrasts.transition(name, [variants], procedure.eps) for name in named if test
             ],
-            "layers": [contrasts.layer_costs(name, variants) for name in named],
+            "layers": [contrasts.layers(name, variants) for name in named],
             "notes": [*self._notes(), *verdicts.caveats(candidates, screen, test, procedure)],
         }
 
@@ -106,9 +102,7 @@ class Search:
         """The Pareto set of the last run. Each remembers the trials that it has seen."""
         for name, variant in self._chosen.items():
             recovered = variant.recovery != "none"
-            graph = _remembering(
-                steps.decode(variant.model), self._data, self._validates, recovered
-            )
+            graph = remembering(steps.decode(variant.model), self._data, self._validates, recovered)
             onnx.save(to_onnx(graph), folder / _file(name))
 
 

@@ -6,6 +6,8 @@ then cost more than the arithmetic.
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from orbitalc.frontend.torch_extra import needs_train_extra
@@ -110,12 +112,13 @@ class EluRunMeans(Function):
         return result, None, None
 
 
-def dropout(x: Tensor, ratio: float) -> Tensor:
+def dropout_mask(shape: Sequence[int], ratio: float) -> Tensor:
     """Makes four decisions from each random number, where PyTorch makes one."""
     dropped = min(round(ratio * _LEVELS), _LEVELS - 1)
-    words = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(1 << 63), None)
-    levels = words.view(torch.int16)[: x.numel()].view(x.shape).to(x.dtype)
-    return x * levels.ge_(dropped - _LEVELS // 2).mul_(_LEVELS / (_LEVELS - dropped))
+    count = math.prod(shape)
+    words = torch.empty(-(-count // 4), dtype=torch.int64).random_(-(1 << 63), None)
+    levels = words.view(torch.int16)[:count].view(*shape).float()
+    return levels.ge_(dropped - _LEVELS // 2).mul_(_LEVELS / (_LEVELS - dropped))
 
 
 class ContiguousGradient(Function):

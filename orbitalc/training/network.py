@@ -6,8 +6,10 @@ from orbitalc.analysis.logits import logits_graph
 from orbitalc.frontend.torch_extra import needs_train_extra
 from orbitalc.frontend.torch_view import to_module, with_trained_weights
 from orbitalc.graph import Graph
+from orbitalc.targets.cpu.toolchain import has_compiler
+from orbitalc.training.chains import with_chains
 from orbitalc.training.constants import with_constants
-from orbitalc.training.reordering import reordered
+from orbitalc.training.reordering import with_quick_layers, with_spatial_first
 
 with needs_train_extra():
     from torch import Tensor, nn
@@ -18,7 +20,9 @@ class Network(nn.Module):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        self.source, self.fast = graph, reordered(logits_graph(graph))
+        paired = with_spatial_first(logits_graph(graph))
+        self.source = graph
+        self.fast = with_quick_layers(with_chains(paired) if has_compiler() else paired)
         self.module = to_module(self.fast)
         weights = [constant for constant in self.fast.constants if constant.role == "weight"]
         self.weights = dict(zip(weights, self.module.parameters(), strict=True))

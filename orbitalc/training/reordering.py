@@ -8,14 +8,15 @@ so outputs, gradients and running statistics are the original's. They exist only
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from orbitalc.frontend.torch_extra import needs_train_extra
 from orbitalc.graph import Graph, Node, Private, Shape
 from orbitalc.ops import BatchNorm, Conv, Dropout, Op, Pool, Unary, Window
-from orbitalc.training.kernels import EluRunMeans, dropout, run_means
-from orbitalc.training.spectral import Spectrum
+from orbitalc.training.kernels import EluRunMeans, dropout_mask, run_means
+from orbitalc.training.spectral import Moments, Spectrum
 
 with needs_train_extra():
     import torch
@@ -27,13 +28,31 @@ _PAIR_COST, _CHANNEL_COST = 10, 100
 _FEWEST_DEPTHWISE_TAPS = 6
 
 
-def reordered(graph: Graph) -> Graph:
-    # Pairs go first, or their temporal halves would be taken as long filters of their own.
-    return graph.rewrite([_spatial_first]).rewrite([_long_filter, _pool_by_runs, _quick_dropout])
+def with_spatial_first(graph: Graph) -> Graph:
+    """It goes first, or the temporal half of a pair would be taken as a layer of its own."""
+    return graph.rewrite([_spatial_first])
+
+
+def with_quick_layers(graph: Graph) -> Graph:
+    return graph.rewrite([_long_filter, _pool_by_runs, _quick_dropout])
+
+
+def normalizing(
+    norm: BatchNorm, constants: Sequence[Tensor], batch: Moments | None
+) -> tuple[Tensor, Tensor]:
+    """A BatchNorm's factor and offset. With a batch's moments, it also updates its statistics."""
+    scale, shift, mean, variance = constants
+    if batch:
+        with torch.no_grad():
+            mean.lerp_(batch[0], 1 - norm.momentum)
+            variance.lerp_(batch[1] * batch[2] / (batch[2] - 1), 1 - norm.momentum)
+        mean, variance, _ = batch
+    factor = scale * torch.rsqrt(variance + norm.epsilon)
+    return factor, shift - mean * factor
 
 
 @dataclass(frozen=True)
-class _TrainingOp(Op):
+class TrainingOp(Op):
     depends_on_mode: ClassVar[bool] = True  # which also keeps torch.fx from tracing into it
     shape: Shape
 
@@ -42,7 +61,7 @@ class _TrainingOp(Op):
 
 
 @dataclass(frozen=True)
-class SpatialFirst(_TrainingOp):
+class SpatialFirst(TrainingOp):
     """A temporal convolution, perhaps a BatchNorm, and a spatial one over all electrodes.
 
     Inputs: the tensor, then the constants of those layers in order.
@@ -52,35 +71,49 @@ class SpatialFirst(_TrainingOp):
     temporal_bias: bool
     norm: BatchNorm | None
 
-    def torch(self, node: Node, *inputs: Tensor, training: bool = False) -> Tensor:
-        x, temporal, *rest = inputs
-        kernels, spectrum = temporal.flatten(1), Spectrum(x.flatten(1, 2), self.window)
+    def is_depthwise(self, node: Node) -> bool:
+        """Whether each spatial filter reads one temporal filter."""
+        return node.constants[1 + self.temporal_bias + 4 * bool(self.norm)].shape[1] == 1
+
+    def weights(
+        self, node: Node, constants: Sequence[Tensor], moments: Callable[[Tensor], Moments] | None
+    ) -> tuple[Tensor, ...]:
+        """Each output's spatial and temporal filter, or else its merged kernel. Then offsets."""
+        temporal, *rest = constants
+        kernels = temporal.flatten(1)
         offsets = rest.pop(0) if self.temporal_bias else kernels.new_zeros(len(kernels))
         if self.norm:
-            (scale, shift, mean, variance), rest = rest[:4], rest[4:]
-            if training:
-                batch_mean, batch_variance, count = spectrum.moments(kernels)
-                with torch.no_grad():
-                    mean.lerp_(batch_mean + offsets, 1 - self.norm.momentum)
-                    variance.lerp_(batch_variance * count / (count - 1), 1 - self.norm.momentum)
-                mean, variance = batch_mean + offsets, batch_variance
-            factor = scale * torch.rsqrt(variance + self.norm.epsilon)
-            kernels, offsets = kernels * factor[:, None], (offsets - mean) * factor + shift
-
+            batch = moments(kernels) if moments else None
+            batch = batch and (batch[0] + offsets, *batch[1:])
+            (factor, shift), rest = normalizing(self.norm, rest[:4], batch), rest[4:]
+            kernels, offsets = kernels * factor[:, None], offsets * factor + shift
         spatial, *bias = rest
-        filters, depth, electrodes, _ = spatial.shape
+        _, depth, electrodes, _ = spatial.shape
         mixing = spatial.view(len(kernels) // depth, -1, depth, electrodes)
         kernels = kernels.view(len(mixing), depth, -1)
         offsets = sum(bias, (mixing.sum(3) * offsets.view(-1, 1, depth)).sum(2).flatten())
-        if depth == 1:
-            shared = kernels.expand(-1, mixing.shape[1], -1).flatten(0, 1)
-            return spectrum.filtered(shared, offsets, mixing.view(filters, electrodes)).unsqueeze(2)
-        merged = torch.einsum("gofe,gft->goet", mixing, kernels).flatten(0, 1)
-        return spectrum.convolved(merged, offsets).unsqueeze(2)
+        if self.is_depthwise(node):
+            return (
+                mixing.flatten(0, 2),
+                kernels.expand(-1, mixing.shape[1], -1).flatten(0, 1),
+                offsets,
+            )
+        return torch.einsum("gofe,gft->goet", mixing, kernels).flatten(0, 1), offsets
+
+    def torch(self, node: Node, *inputs: Tensor, training: bool = False) -> Tensor:
+        spectrum = Spectrum(inputs[0].flatten(1, 2), self.window)
+        moments = spectrum.moments if training else None
+        *mixing, kernels, offsets = self.weights(node, inputs[1:], moments)
+        y = (
+            spectrum.filtered(kernels, offsets, *mixing)
+            if mixing
+            else spectrum.convolved(kernels, offsets)
+        )
+        return y.unsqueeze(2)
 
 
 @dataclass(frozen=True)
-class LongFilter(_TrainingOp):
+class LongFilter(TrainingOp):
     """A convolution along time, on each row alone or on all rows at once."""
 
     conv: Conv
@@ -99,7 +132,7 @@ class LongFilter(_TrainingOp):
 
 
 @dataclass(frozen=True)
-class RunPool(_TrainingOp):
+class RunPool(TrainingOp):
     """An average over time, perhaps of an ELU. Each run that windows share is summed once."""
 
     pool: Pool
@@ -115,11 +148,12 @@ class RunPool(_TrainingOp):
 
 
 @dataclass(frozen=True)
-class QuickDropout(_TrainingOp):
+class QuickDropout(TrainingOp):
     ratio: float
 
     def torch(self, node: Node, *inputs: Tensor, training: bool = False) -> Tensor:
-        return dropout(inputs[0], self.ratio) if training else inputs[0]
+        (x,) = inputs
+        return x * dropout_mask(x.shape, self.ratio) if training else x
 
 
 def _is_plain(window: Window) -> bool:

@@ -7,8 +7,9 @@ model at every step.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,22 +17,13 @@ import numpy as np
 from orbitalc.codegen.c_program import port_names, render_program
 from orbitalc.codegen.lower import lower
 from orbitalc.codegen.machine import Machine
-from orbitalc.graph import Array, Graph
+from orbitalc.graph import Array, Constant, Graph
 from orbitalc.loops.lowering import as_number
 from orbitalc.loops.nest import Program
 from orbitalc.targets.cpu.library import cached_build
 from orbitalc.targets.cpu.source import write_template
 from orbitalc.targets.cpu.threads import aligned_floats
 from orbitalc.targets.cpu.toolchain import system_toolchain
-
-
-@dataclass(frozen=True, eq=False)
-class NativeFunction:
-    """`address` is that of `run` in function.c."""
-
-    address: int
-    constants: Array
-    arena_floats: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,19 +38,30 @@ class _Build:
     layout: Array
 
 
+class NativeFunction:
+    """`address` is that of `run` in function.c."""
+
+    def __init__(self, graph: Graph) -> None:
+        structure, self._sources = _structure(graph), graph.constants
+        build = _builds.get(structure) or _builds.setdefault(structure, _load(graph, structure))
+        self._build, self.arena_floats = build, build.library.arena_floats()
+        self.address = ctypes.cast(build.library.run, ctypes.c_void_p).value
+
+    @cached_property
+    def constants(self) -> Array:
+        return self.constants_with({})
+
+    def constants_with(self, weights: Mapping[Constant, Array]) -> Array:
+        """The argument `constants`, with other values for some of the graph's."""
+        arrays, build = [weights.get(c, c.array) for c in self._sources], self._build
+        constants = aligned_floats(len(build.layout))
+        if tables := [make(*(arrays[at] for at in places)) for make, places in build.tables]:
+            values = np.concatenate(tables, axis=None, dtype=np.float32)
+            values.take(build.layout, out=constants, mode="clip")
+        return constants
+
+
 _builds: dict[bytes, _Build] = {}
-
-
-def compile_function(graph: Graph) -> NativeFunction:
-    structure = _structure(graph)
-    build = _builds.get(structure) or _builds.setdefault(structure, _load(graph, structure))
-    arrays, constants = [c.array for c in graph.constants], aligned_floats(len(build.layout))
-    if tables := [function(*(arrays[at] for at in places)) for function, places in build.tables]:
-        values = np.concatenate(tables, axis=None, dtype=np.float32)
-        values.take(build.layout, out=constants, mode="clip")
-    address = ctypes.cast(build.library.run, ctypes.c_void_p).value
-    assert address
-    return NativeFunction(address, constants, build.library.arena_floats())
 
 
 def _load(graph: Graph, structure: bytes) -> _Build:

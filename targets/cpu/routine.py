@@ -12,9 +12,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from orbitalc.graph import FLOAT32, Array, Graph
+from orbitalc.graph import FLOAT32, Array, Constant, Graph
 from orbitalc.routine import DONE, Routine, input_names, output_names
-from orbitalc.targets.cpu.function import NativeFunction, compile_function
+from orbitalc.targets.cpu.function import NativeFunction
 from orbitalc.targets.cpu.library import cached_build
 from orbitalc.targets.cpu.source import write_template
 from orbitalc.targets.cpu.threads import aligned_floats, share_out
@@ -46,21 +46,28 @@ def prepare(graphs: Sequence[Graph], threads: int) -> list[NativeFunction]:
     new = [graph for graph in dict.fromkeys(graphs) if graph not in _functions]
     if threads > 1 and len(new) > 1:
         with ThreadPoolExecutor(threads) as pool:
-            _functions.update(zip(new, pool.map(compile_function, new), strict=True))
+            _functions.update(zip(new, pool.map(NativeFunction, new), strict=True))
     else:
-        _functions.update((graph, compile_function(graph)) for graph in new)
+        _functions.update((graph, NativeFunction(graph)) for graph in new)
     return [_functions[graph] for graph in graphs]
 
 
 def run_natively(
-    routine: Routine, given: Mapping[str, Array], wanted: Sequence[str], count: int, threads: int
+    routine: Routine,
+    given: Mapping[str, Array],
+    wanted: Sequence[str],
+    count: int,
+    threads: int,
+    weights: Mapping[Constant, Array] | None = None,
 ) -> list[Array]:
+    """`weights` replace the values of those constants."""
     graphs, sizes = routine.graphs, routine.sizes
     functions, names = prepare(graphs, threads), list(sizes)
+    constants = [f.constants_with(weights) if weights else f.constants for f in functions]
     parts = (_Part * len(graphs))()
     for at, (graph, function) in enumerate(zip(graphs, functions, strict=True)):
         ports = [names.index(name) for name in (*input_names(graph), *output_names(graph))]
-        code = function.address, function.constants.ctypes.data
+        code = function.address, constants[at].ctypes.data
         parts[at] = _Part(*code, len(graph.inputs), len(ports), (c_size_t * len(ports))(*ports))
     results = {name: np.empty((count, sizes[name]), FLOAT32) for name in wanted}
     # A graph that reads a value and writes it needs the old copy until it is done.

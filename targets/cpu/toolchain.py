@@ -47,6 +47,13 @@ def system_toolchain() -> Toolchain:
     return _toolchain(os.environ.get("CC") or "cc", os.environ.get("PATH"))
 
 
+def has_compiler() -> bool:
+    try:
+        return bool(system_toolchain())
+    except MissingToolError:
+        return False
+
+
 @cache
 def _toolchain(compiler: str, path: str | None) -> Toolchain:
     try:
