@@ -1,0 +1,1 @@
+"""Targets for the ZCU104 FPGA board."""

@@ -1,0 +1,102 @@
+"""The Vivado project that puts a streaming core on the ZCU104."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from orbitalc.errors import InputError
+
+CAPACITY = {
+    "lut": 230_400,
+    "lut_memory": 101_760,
+    "ff": 460_800,
+    "bram36": 312,
+    "uram": 96,
+    "dsp": 1728,
+}
+
+SCRIPT_FILE = "build.tcl"
+CONSTRAINTS_FILE = "zcu104.xdc"
+BUILD_FOLDER = "vivado"
+# In `BUILD_FOLDER`. The second names the run whose reports are complete.
+BITSTREAM_FILE = "overlay.bit"
+LATEST_RUN_FILE = "latest_run.txt"
+
+# Each DMA has one of the processing system's four 128-bit memory ports to itself.
+_MOST_INPUTS = 4
+_STREAM_BITS = (32, 64, 128)
+# From just above the MMCM's slowest output to the limit of the processing system's AXI ports.
+_SLOWEST_MHZ, _FASTEST_MHZ = 10, 333
+# What Vivado allows in a name, which also needs no quoting in Tcl.
+_NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
+_FILE_NAME = re.compile(rf"{_NAME.pattern}\.\w+", re.ASCII)
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    keep_trailing_newline=True,
+    undefined=jinja2.StrictUndefined,
+)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The ports `s_axis_NAME_*` of an input, or `m_axis_NAME_*` of the output."""
+
+    name: str
+    bits: int
+
+    def __post_init__(self) -> None:
+        _check_name(self.name, _NAME)
+        if self.bits not in _STREAM_BITS:
+            raise InputError(
+                f"the stream {self.name} has {self.bits} bits; the DMA takes one of {_STREAM_BITS}"
+            )
+
+
+@dataclass(frozen=True)
+class Core:
+    """A Verilog module with `aclk` and `aresetn`, whose files lie beside the script."""
+
+    top: str
+    sources: tuple[str, ...]
+    inputs: tuple[Stream, ...]  # the first one's DMA also receives the output
+    output: Stream
+    has_axi_lite: bool = True  # `s_axi_*`, with 4 KiB of registers
+
+    def __post_init__(self) -> None:
+        _check_name(self.top, _NAME)
+        for source in self.sources:
+            _check_name(source, _FILE_NAME)
+        names = [stream.name for stream in self.inputs]
+        if not 1 <= len(names) <= _MOST_INPUTS or len(set(names)) < len(names):
+            raise InputError(
+                f"a core needs 1 to {_MOST_INPUTS} input streams with different names, not {names}"
+            )
+
+
+def write_project(folder: Path, core: Core, clock_mhz: float) -> None:
+    """Writes `SCRIPT_FILE` and `CONSTRAINTS_FILE`. The caller writes the core's sources."""
+    if not _SLOWEST_MHZ <= clock_mhz <= _FASTEST_MHZ:
+        raise InputError(
+            f"the clock must be from {_SLOWEST_MHZ} to {_FASTEST_MHZ} MHz, not {clock_mhz:g}"
+        )
+    facts = {
+        "core": core,
+        "clock_mhz": f"{clock_mhz:.3f}",
+        "constraints_file": CONSTRAINTS_FILE,
+        "build_folder": BUILD_FOLDER,
+        "bitstream_file": BITSTREAM_FILE,
+        "latest_run_file": LATEST_RUN_FILE,
+    }
+    for name in (SCRIPT_FILE, CONSTRAINTS_FILE):
+        (folder / name).write_text(_TEMPLATES.get_template(name).render(facts), encoding="ascii")
+
+
+def _check_name(name: str, pattern: re.Pattern[str]) -> None:
+    if not pattern.fullmatch(name):
+        raise InputError(
+            f"Vivado cannot use the name {name!r}: it takes a letter, then letters, digits and _"
+        )
