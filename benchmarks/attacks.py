@@ -87,7 +87,7 @@ def step(folder: Path) -> None:
 
 
 def evaluate(folder: Path) -> None:
-    """Our whole command, against the four attacks alone. Each of those gets only the survivors."""
+    """Our whole command, against the four attacks alone."""
     graph, trials, labels = labelled(EXAMPLE, "sim")
     command = [sys.executable, "-m", "orbitalc", "evaluate", EXAMPLE, "--data", "sim", "--json"]
     command += ["--threads", "1", "-o", folder / "trials.csv"]
@@ -100,22 +100,26 @@ def evaluate(folder: Path) -> None:
     suite = [
         *[torchattacks.PGD(model, eps, eps / 4, steps=100)] * 10,
         *(torchattacks.APGD(model, eps=eps, steps=100, loss=loss) for loss in ("ce", "dlr")),
-        torchattacks.FAB(model, eps=eps, steps=100, n_classes=CLASSES),
+        torchattacks.FAB(model, eps=eps, steps=20, n_classes=CLASSES),
     ]
     rows = np.arange(0, len(trials), len(trials) // PEER_SUBSET)
     images, wanted = as_images(trials[rows]), torch.from_numpy(labels[rows])
-    start = time.perf_counter()
-    standing = model(images).argmax(1) == wanted
+    standing, everywhere, on_survivors = model(images).argmax(1) == wanted, 0.0, 0.0
     for attack in suite:
-        points = attack(images[standing], wanted[standing])
-        standing[standing.clone()] = model(points).argmax(1) == wanted[standing]
-    theirs = (time.perf_counter() - start) * len(trials) / len(rows)
+        start = time.perf_counter()
+        points = attack(images, wanted)
+        whole_set = (time.perf_counter() - start) * len(trials) / len(rows)
+        everywhere += whole_set
+        on_survivors += whole_set * float(standing.float().mean())
+        standing &= model(points).argmax(1) == wanted
     survivors = sum(report["per_trial"][row]["robust"] for row in rows)
 
     print_heading(f"{len(trials)} trials", "seconds", "ratio", f"robust of {len(rows)}")
-    print_row(f"torchattacks, from {len(rows)} trials", f"{theirs:,.0f}", "", int(standing.sum()))
+    for title, theirs in (("every trial", everywhere), ("survivors only", on_survivors)):
+        ratio = f"{everywhere / theirs:.0f}x"
+        print_row(f"torchattacks, {title}", f"{theirs:,.0f}", ratio, int(standing.sum()))
     for title, own in (("orbitalc, first run", first), ("orbitalc, later runs", later)):
-        print_row(title, f"{own:.1f}", f"{theirs / own:.0f}x", survivors)
+        print_row(title, f"{own:.1f}", f"{everywhere / own:.0f}x", survivors)
     print({key: report[key] for key in ("clean", "robust", "certified")})
 
 

@@ -216,3 +216,50 @@ def test_bad_options_get_one_line(words, message, capsys):
     done = command(capsys, "evaluate", "linear.onnx", "--data", "data.npz", *words)
     assert (done.code, done.stderr.count("\n")) == (2, 1)
     assert message in done.stderr
+
+
+def with_head(net, x, *steps):
+    for step in steps:
+        name, *operands = (step,) if isinstance(step, str) else step
+        x = net.add(name, x, *operands)
+    return x
+
+
+GUARDED = ("Clip", 1e-7, 1 - 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("columns", "scale", "head"),
+    [
+        (3, 30.0, ["Sigmoid"]),
+        (3, 100.0, ["Softmax", GUARDED, "Log"]),
+        (3, 100.0, ["Softmax", ("Add", 1e-8), "Log"]),
+        (3, 1e-9, []),
+        (2, 1.0, ["Softmax", ("Slice", [1], [2], [1])]),
+        (2, -1.0, ["Softmax", ("Slice", [0], [1], [1])]),
+        (1, 10.0, ["Tanh"]),
+        (1, 1.0, ["Sigmoid", GUARDED]),
+        (1, 1.0, ["Sigmoid", "Log"]),
+    ],
+)
+def test_any_head_is_judged_at_its_logits(columns, scale, head):
+    net, trials = Net(12), signed_trials((12,), 100)
+    weights = np.random.default_rng(0).standard_normal((12, columns)).astype(np.float32)
+    net.save("head.onnx", with_head(net, net.add("MatMul", "x", weights * scale), *head))
+    weights = np.hstack([0 * weights, weights]) if columns == 1 else weights
+    labels = (trials @ weights).argmax(1)
+    gaps = weights.T[labels, :, None] - weights
+    worst = np.einsum("ti,tic->tc", trials, gaps) - 0.1 * np.abs(gaps).sum(1)
+    report = orbitalc.evaluate("head.onnx", (trials, labels), eps=0.1, progress=False)
+    assert (report["clean"], report["robust"]) == (1, np.mean(worst.min(1) >= 0))
+    assert orbitalc.predict("head.onnx", (trials, labels)).labels.tolist() == list(map(str, labels))
+
+
+def test_attacks_that_could_do_nothing_are_refused():
+    model = linear_files()
+    with pytest.raises(orbitalc.InputError, match="lost in rounding"):
+        orbitalc.attack("linear.onnx", model.trials + 1e5, model.labels)
+    with pytest.raises(orbitalc.InputError, match="rivals must be"):
+        orbitalc.attack("linear.onnx", model.trials, model.labels, "margin,rivals=0")
+    with pytest.raises(orbitalc.InputError, match="batch axis"):
+        orbitalc.attack("linear.onnx", model.trials[0], model.labels[0])

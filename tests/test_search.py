@@ -127,3 +127,10 @@ def test_bad_options(model, tmp_path, options, message):
     with pytest.raises(orbitalc.InputError, match=message):
         orbitalc.search(model, ARRAYS, output=tmp_path / "out", **QUICK | options)
     assert not (tmp_path / "out").exists()
+
+
+def test_one_session_is_confirmed_on_its_holdout(model, tmp_path):
+    arrays = {key: value for key, value in ARRAYS.items() if key != "session"}
+    settings = QUICK | {"recoveries": ["none"], "holdout": TEST / (TRAINING + TEST)}
+    report = orbitalc.search(model, arrays, output=tmp_path, **settings).report
+    assert report["test_split"]["trials"] == TEST

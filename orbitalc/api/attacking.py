@@ -11,6 +11,7 @@ import numpy as np
 from orbitalc.api.arguments import PathLike
 from orbitalc.data import Data, Reading
 from orbitalc.data.batch import real_numbers
+from orbitalc.errors import InputError
 from orbitalc.graph import Array
 from orbitalc.pipelines.adversarial import as_numpy, attack_arrays
 from orbitalc.pipelines.artifact import Report
@@ -64,9 +65,11 @@ def attack(
     counts = {"steps": steps, "restarts": restarts}
     chosen = adversary(method, **{name: n for name, n in counts.items() if n is not None})
     trials, eps, seed = real_numbers(as_numpy(X)), checked_eps(eps), checked_seed(seed)
+    if (labels := as_numpy(y)).ndim == 0 and len(trials) != 1:
+        raise InputError("there is one label, so X must be one trial with a batch axis: X[None]")
     example = trials[:2].astype(np.float32) if example_input is None else example_input
     graph = Decoder.open(model, example, None).graph
-    return attack_arrays(graph, trials, as_numpy(y), chosen, eps, seed, threads, device)
+    return attack_arrays(graph, trials, labels, chosen, eps, seed, threads, device)
 
 
 def evaluate(

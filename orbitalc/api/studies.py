@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from orbitalc.api.arguments import PathLike
 from orbitalc.data import Data, Reading
 from orbitalc.data.reading import READING_OPTIONS
-from orbitalc.pipelines.decoder_training import Learning
+from orbitalc.pipelines.decoder_training import Learning, with_holdout
 from orbitalc.pipelines.model_data import ModelData
 from orbitalc.pipelines.source import check_import, open_source
 from orbitalc.report.page import write_search_page, write_study_page
@@ -35,6 +36,7 @@ def search(
     recipe: str = "default",
     seed: int = 0,
     epochs: int | None = None,
+    holdout: float = 0.0,
     workers: int | None = None,
     scheduler: str | None = None,
     progress: bool = True,
@@ -54,8 +56,8 @@ def search(
         The default is `build/MODEL-search`. A search resumes from what the folder holds.
     target : str
         Where latency is measured. The default is `cpu`, or `onnx` without a C compiler.
-    recipe, seed, epochs
-        As in `train`, for the recoveries.
+    recipe, seed, epochs, holdout
+        As in `train`.
     workers, scheduler, progress
         As in `study`. Without Dask, the default is this process alone.
     **options
@@ -77,9 +79,10 @@ def search(
     out = Output(folder, source.path)
     check_import(source)
     loaded = ModelData.load(source.graph, data, reading)
+    loaded = replace(loaded, trials=with_holdout(loaded.trials, holdout))
     exploring = Search(source.name, source.graph, loaded, procedure, learning)
     recorded = {name: getattr(reading, name) for name in sorted(READING_OPTIONS & given.keys())}
-    recorded |= {"recipe": learning.recipe.name, "seed": seed, "epochs": epochs}
+    recorded |= {"recipe": learning.recipe.name, "seed": seed, "epochs": epochs, "holdout": holdout}
     with open_workers(workers, scheduler) as pool, JobProgress(None, progress).watching() as watch:
         result = exploring.run(Engine(pool, out.store, watch), out.store, recorded)
     with out.publishing(result) as staged:

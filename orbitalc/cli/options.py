@@ -85,6 +85,9 @@ learning_options = _together(
 eps_option = click.option(
     "--eps", default=0.005, show_default=True, metavar="E", help="The size of the attacks."
 )
+holdout_option = click.option(
+    "--holdout", default=0.0, metavar="R", help="Test on this last share of one session."
+)
 input_shape_option = click.option(
     "--input-shape",
     metavar="N,N",

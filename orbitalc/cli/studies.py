@@ -11,6 +11,7 @@ import orbitalc
 from orbitalc.cli.options import (
     data_options,
     eps_option,
+    holdout_option,
     input_shape_option,
     json_option,
     learning_options,
@@ -66,6 +67,7 @@ _scheduler = click.option(
     help="More values of eps to confirm at. Default: half and twice --eps.",
 )
 @learning_options
+@holdout_option
 @_workers
 @_scheduler
 @input_shape_option

@@ -12,6 +12,7 @@ from orbitalc.data.trials import listed
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Graph
 from orbitalc.robustness.assessment import Adversary, checked_attacker
+from orbitalc.robustness.attacks import require_resolved
 
 
 def as_numpy(values: Any) -> Array:
@@ -38,6 +39,7 @@ def attack_arrays(
         raise InputError(f"there are {len(trials)} trials, but labels of shape {labels.shape}")
     if not len(trials):
         return trials.reshape(given.shape)
+    require_resolved(trials, eps)
     attacker = checked_attacker(graph, trials, threads, device)
     provenance = Provenance() if one_hot else Provenance.from_metadata(graph.metadata)
     texts = as_texts(labels.argmax(1) if one_hot else labels)

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from orbitalc.analysis.logits import Head, logits_graph
 from orbitalc.data import Data, Reading
-from orbitalc.equivalence import Model, file_model, first_outputs, tolerance_of
+from orbitalc.equivalence import Model, file_model, first_outputs, graph_model, tolerance_of
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Graph
-from orbitalc.ops import Rearrange, Reshape, Softmax, Unary
 from orbitalc.pipelines.artifact import Artifact
 from orbitalc.pipelines.model_data import (
     ModelData,
@@ -65,10 +65,17 @@ class Decoder:
         return cls(source.name, source.graph, file_model(source.model), tolerance_of(source.model))
 
     def scores(self, inputs: Array) -> Array:
-        return _probabilities(self.graph, first_outputs(self.model, inputs))
+        return Head.of(self.graph).probabilities(first_outputs(self.model, inputs))
 
-    def answers(self, inputs: Array) -> Array:
-        return self.scores(inputs).argmax(1)
+    def answers(self, inputs: Array, scores: Array | None = None) -> Array:
+        """Where a head saturates to equal scores, the logits decide."""
+        scores = self.scores(inputs) if scores is None else scores
+        best = scores == scores.max(1, keepdims=True)
+        answers: Array = best.argmax(1)
+        if (tied := best.sum(1) > 1).any():
+            logits = first_outputs(graph_model(logits_graph(self.graph)), inputs[tied])
+            answers[tied] = np.where(best[tied], logits, -np.inf).argmax(1)
+        return answers
 
 
 def _lazily_loaded(artifact: Artifact) -> Model:
@@ -85,13 +92,14 @@ def predict_trials(decoder: Decoder, data: Data, reading: Reading, split: str) -
     scores = decoder.scores(loaded.inputs[rows])
     if (bad := rows[~np.isfinite(scores).all(1)]).size:
         raise InputError(f"the model gives NaN for trial {bad[0]}; check that trial's scale")
-    answers = scores.argmax(1)
+    answers = decoder.answers(loaded.inputs[rows], scores)
     notes += [
         *_accuracy_notes(loaded, rows, answers, count),
         *loaded.trials.notes,
         *simulation_notes(loaded.provenance, loaded.trials),
     ]
-    return Predictions(rows, np.array(classes)[answers], scores, classes, tuple(notes))
+    labels = np.array(classes)[answers]
+    return Predictions(rows, labels, scores.astype(np.float32), classes, tuple(notes))
 
 
 def _class_names(
@@ -104,19 +112,6 @@ def _class_names(
         return names, []
     note = "The model does not name its classes, so they are numbered. --classes names them."
     return tuple(map(str, range(count))), [note]
-
-
-def _probabilities(graph: Graph, outputs: Array) -> Array:
-    last = graph.outputs[0]
-    while isinstance(last.op, Rearrange | Reshape):
-        last = last.source
-    single = outputs.shape[1] == 1  # class 1 against class 0
-    if last.op == Unary("Sigmoid") or (isinstance(last.op, Softmax) and not last.op.log):
-        return np.hstack([1 - outputs, outputs]) if single else outputs
-    logits = np.hstack([np.zeros_like(outputs), outputs]) if single else outputs
-    with np.errstate(invalid="ignore"):
-        weights = np.exp(logits - logits.max(1, keepdims=True))
-    return weights / weights.sum(1, keepdims=True)
 
 
 def _accuracy_notes(data: ModelData, rows: Array, answers: Array, count: int) -> list[str]:

@@ -12,7 +12,14 @@ from orbitalc.analysis.logits import logits_graph
 from orbitalc.equivalence import compare, first_outputs, graph_model
 from orbitalc.errors import CheckError, InputError
 from orbitalc.graph import Array, Graph
-from orbitalc.robustness.attacks import Attack, Attacker, Found, checked_eps, margins_of
+from orbitalc.robustness.attacks import (
+    Attack,
+    Attacker,
+    Found,
+    checked_eps,
+    margins_of,
+    require_resolved,
+)
 from orbitalc.robustness.certificates import Certificates, certify
 
 # It runs to its end on every trial, so that all worst margins can be compared.
@@ -93,17 +100,17 @@ class Assessor:
         self, trials: Array, labels: Array, radii: Sequence[float], seed: int = 0
     ) -> dict[float, Verdicts]:
         """A point that breaks a trial lies in every larger ball too, and counts there."""
-        answers, clean_margins = (
-            self.classify(trials),
-            margins_of(self.attacker.logits(trials), labels),
-        )
+        for eps in radii:
+            require_resolved(trials, checked_eps(eps))
+        answers = self.classify(trials)
+        clean_margins = margins_of(self.attacker.logits(trials), labels)
         if (bad := np.flatnonzero(~np.isfinite(clean_margins))).size:
             raise InputError(f"the model gives NaN for trial {bad[0]}; check that trial's scale")
         clean, nothing = answers == labels, Certificates(None, None)
         last = Verdicts(answers, clean, clean, clean_margins, clean_margins, nothing, (), ~clean)
         return {
             eps: (last := self._widened(last, trials, labels, eps, seed))
-            for eps in sorted(map(checked_eps, radii))
+            for eps in sorted(map(float, radii))
         }
 
     def _widened(

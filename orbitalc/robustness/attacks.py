@@ -22,7 +22,8 @@ from orbitalc.routine import Routine
 DEFAULT_EPS = 0.005
 # TRADES starts near the trial, because the divergence has no gradient at it.
 _DIVERGENCE_NOISE = 0.35
-_NEVER = 1e30
+_NEVER, _LARGEST_SEED = 1e30, 2**32 - 1
+_FINEST_EPS, _SAMPLED_TRIALS = 2.0**-21, 3
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,8 @@ class Attack:
         if self.method not in METHODS:
             choices = ", ".join(METHODS)
             raise InputError(f"there is no attack {self.method!r}; choose from {choices}")
-        for name, count in (("steps", self.steps), ("restarts", self.restarts)):
+        rivals = 1 if self.rivals is None else self.rivals
+        for name, count in (("steps", self.steps), ("restarts", self.restarts), ("rivals", rivals)):
             if not isinstance(count, Integral) or count < 1:
                 raise InputError(f"{name} must be a whole number from 1, not {count!r}")
 
@@ -228,9 +230,19 @@ def checked_eps(eps: float) -> float:
     return float(eps)
 
 
+def require_resolved(trials: Array, eps: float) -> None:
+    """On a large offset, float32 has no point near a trial but the trial itself."""
+    size = float(np.median(np.abs(trials[:_SAMPLED_TRIALS])))
+    if 0 < eps < size * _FINEST_EPS:
+        raise InputError(
+            f"eps {eps:g} is lost in rounding beside samples of about {size:.3g}; it is in the "
+            "units of the model's input, so remove the offset or choose a larger eps"
+        )
+
+
 def checked_seed(seed: int) -> int:
-    if not isinstance(seed, Integral) or seed < 0:
-        raise InputError(f"the seed must be a whole number from 0, not {seed!r}")
+    if not isinstance(seed, Integral) or not 0 <= seed <= _LARGEST_SEED:
+        raise InputError(f"the seed must be a whole number from 0 to {_LARGEST_SEED}, not {seed!r}")
     return seed
 
 

@@ -17,6 +17,8 @@ _FOREIGN = "torchattacks:"
 def adversary(attack: Any, **settings: Any) -> Adversary:
     """`attack` is a name, a class of torchattacks, or an attack that is ready."""
     if isinstance(attack, Attack | TorchAttack):
+        if settings:
+            raise InputError(f"{attack.name} has its own settings; give {min(settings)} to it")
         return attack
     if isinstance(attack, type):
         return TorchAttack(attack, **settings)

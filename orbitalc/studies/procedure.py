@@ -46,6 +46,8 @@ class Procedure:
         return cls(**given)
 
     def __post_init__(self) -> None:
+        if np.ndim(self.eps):
+            raise InputError("eps must be one number; give the others as the sweep")
         for name in ("eps", "max_parameters", "max_latency_us"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be above zero, not {value:g}")

@@ -89,7 +89,13 @@ def caveats(
         notes.append(
             "Too few trials were available to set any aside for validation, so recovery ran a "
             "fixed schedule and the screen used the training trials. Its figures run high, and "
-            "can only reveal a candidate that is plainly damaged. Trust the test figures."
+            "can only reveal a candidate that is plainly damaged."
+        )
+    guessing = (one for one in candidates if one["screen"]["clean"]["value"] <= screen["chance"])
+    if names := [one["name"] for one in guessing if one["feasible"] or not one["reduction"]]:
+        notes.append(
+            f"A constant answer scores {screen['chance']:.1%} on the screen, which matches or "
+            f"beats {', '.join(names)}. Such a model may have collapsed to one class."
         )
     if candidates[0]["latency_us"] is None:
         cause = "No target was named"
@@ -98,7 +104,11 @@ def caveats(
             cause = f"The target {procedure.target} does not run here ({note})"
         notes.append(f"{cause}, so multiply-adds stand in for latency.")
     if test is None:
-        return [*notes, "The data holds no test trials for this model, so nothing was confirmed."]
+        return [
+            *notes,
+            "The data holds no test trials for this model, so nothing was confirmed. Give a later "
+            "session as a second --data, or use --holdout 0.25.",
+        ]
     tested = [(one["name"], one["test"]) for one in candidates if one["test"]]
     if weak := [name for name, figures in tested if figures["robust"]["value"] <= test["chance"]]:
         who = "every tested model" if len(weak) == len(tested) else ", ".join(weak)
