@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from orbitalc.api.attacking import attack, evaluate
     from orbitalc.api.compiling import bench, compile, inspect, list_targets, load, to_torch, verify
     from orbitalc.api.learning import predict, preprocess, train
+    from orbitalc.api.splr_classifier import SPLRClassifier
     from orbitalc.api.studies import search, study
     from orbitalc.robustness.torch_attack import TorchAttack
 
@@ -19,6 +20,7 @@ __all__ = [
     "MissingToolError",
     "ModelError",
     "OrbitalcError",
+    "SPLRClassifier",
     "TorchAttack",
     "attack",
     "bench",
@@ -40,6 +42,7 @@ _HOMES = {
     "api.attacking": ("attack", "evaluate"),
     "api.compiling": ("bench", "compile", "inspect", "list_targets", "load", "to_torch", "verify"),
     "api.learning": ("predict", "preprocess", "train"),
+    "api.splr_classifier": ("SPLRClassifier",),
     "api.studies": ("search", "study"),
     "robustness.torch_attack": ("TorchAttack",),
 }

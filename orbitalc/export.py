@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import onnx
 from onnx import helper
 
+from orbitalc.errors import InputError
 from orbitalc.graph import FLOAT32, Graph, Node, Port
 from orbitalc.ops.writer import OnnxWriter
 
@@ -59,3 +63,20 @@ def with_free_batch(graph: Graph) -> Graph:
 def _declare(node: Node, port: Port) -> onnx.ValueInfoProto:
     kind = helper.np_dtype_to_tensor_dtype(port.dtype)
     return helper.make_tensor_value_info(port.name, kind, [port.batch, *node.shape])
+
+
+def check_destination(path: Path) -> None:
+    """Before training, so that a slip of the hand costs neither the run nor a recording."""
+    if path.is_dir() or path.suffix.lower() != ".onnx":
+        raise InputError(f"the output must be a file whose name ends in .onnx, not {path}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"the folder {path.parent} cannot be written to")
+
+
+def save_graph(graph: Graph, path: Path) -> None:
+    """An earlier file stays whole until the new one is."""
+    with tempfile.TemporaryDirectory(prefix=".orbitalc-", dir=path.parent) as scratch:
+        staged = Path(scratch, path.name)
+        staged.write_bytes(to_onnx(graph).SerializeToString())
+        staged.replace(path)

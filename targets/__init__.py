@@ -15,6 +15,7 @@ _BUILT_IN = {
     "onnx": "orbitalc.targets.onnx_runtime:OnnxTarget",
     "cpu": "orbitalc.targets.cpu.target:CpuTarget",
     "jetson-fp16": "orbitalc.targets.jetson.target:JetsonFp16Target",
+    "zcu104-splr": "orbitalc.targets.zcu104.splr:SplrTarget",
 }
 
 

@@ -27,7 +27,7 @@ class Job:
     destination: Path  # where the artifact will be once it is complete
     trials: Array  # the user's training trials, or made-up ones
     has_data: bool
-    options: Mapping[str, str] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,10 @@ class Runner(ABC):
     def run(self, trials: Array) -> Sequence[Array]:
         """Every output, for contiguous float32 trials of the right shape."""
 
+    def check_more(self, trials: Array) -> list[str]:
+        """Verifies what it does besides `run`, and says what it found. Raises CheckError."""
+        return []
+
     def __call__(self, trials: ArrayLike) -> Any:
         """The output, or a tuple if the model has several."""
         outputs = self.run(as_batch(trials, self.input_shape))
@@ -97,6 +101,10 @@ class Target(ABC):
     @abstractmethod
     def open(self, folder: Path, details: Mapping[str, Any], threads: int) -> Runner:
         """Loads an artifact without running any code that it holds."""
+
+    def bench(self, folder: Path, details: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Figures of its own, for hardware that cannot be timed by calling it."""
+        return None
 
     def availability(self) -> Availability:
         return Availability(can_build=True, can_run=True)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
@@ -13,3 +16,18 @@ def cache_folder(kind: str) -> Path:
     folder = Path(root, kind).resolve()
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     return folder
+
+
+def cached_file(
+    kind: str, identity: bytes, suffix: str, build: Callable[[Path], list[Path]]
+) -> Path:
+    """The file with this identity. `build` makes it in a folder, if there is none yet.
+
+    `build` returns the files to keep, the wanted one last. They differ only in their suffixes.
+    """
+    wanted = cache_folder(kind) / f"{hashlib.sha256(identity).hexdigest()[:32]}{suffix}"
+    if not wanted.exists():
+        with tempfile.TemporaryDirectory(dir=wanted.parent) as scratch:
+            for file in build(Path(scratch)):
+                file.replace(wanted.with_suffix(file.suffix))
+    return wanted

@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from orbitalc.analysis.homogeneity import keeps_scale, weight_power
+from orbitalc.data import Provenance
 from orbitalc.equivalence import activations
 from orbitalc.graph import Array, Graph, Node, Value
 from orbitalc.ops import BatchNorm, Binary, Rearrange, Reshape, Unary
@@ -24,12 +25,16 @@ MICROVOLT_SCALE, _VOLT_SCALE = 32.0, 32.0**-3
 _ORDINARY_GAINS = 1 / 12, 512.0
 # A size or a ratio too far from one to come from a standardized signal.
 _FAR = 12.0
+# Signed noise of this deviation, cut off at zero, has a mean of one level.
+_LEVELS_PER_DEVIATION = 2.5
 # Biases vanish beside a signal this large, and float32 still has room above it.
 _OVERWHELMING = np.float32(2.0**40)
 
 
 def probe_trials(graph: Graph, count: int, seed: int = 0) -> Array:
     """Signed noise in the graph's input shape, at the scale and offset that the model expects."""
+    if level := Provenance.from_metadata(graph.metadata).level:
+        return _noise(graph, count, seed) * np.float32(_LEVELS_PER_DEVIATION * level)
     scale, offset = input_scale(graph), _input_offset(graph)
     trials = _noise(graph, count, seed)
     trials *= np.float32(scale)

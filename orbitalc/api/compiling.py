@@ -86,6 +86,7 @@ def compile(
         The target's own, such as `cpu="cortex-m"`, and the data options of `train`.
     """
     reading = reading_of(data, {name: options.pop(name) for name in READING_OPTIONS & set(options)})
+    options = {name: value for name, value in options.items() if value is not None}
     budget, known = Budget(prune, widths or {}, round_to), get_target(target).options
     if unknown := sorted(options.keys() - known):
         raise InputError(f"target {target} has no option {unknown[0]!r}")
@@ -126,7 +127,10 @@ def verify(artifact: PathLike, data: Data | None = None, **options: Any) -> Repo
 
 
 def bench(artifact: PathLike, batch: int = 256, seconds: float = 2.0) -> Report:
-    """Latency on one thread beside ONNX Runtime on the source, and throughput on all cores."""
+    """Latency on one thread beside ONNX Runtime on the source, and throughput on all cores.
+
+    For an FPGA: simulated cycles, Yosys' cell counts, and what Vivado reported if it has run.
+    """
     return time_artifact(Artifact.open(artifact), batch, seconds)
 
 

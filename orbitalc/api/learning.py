@@ -7,18 +7,24 @@ from pathlib import Path
 from typing import Any
 
 from orbitalc.api.arguments import PathLike
-from orbitalc.data import Data, Reading, load_trials
+from orbitalc.data import Data, Reading, Trials, load_trials
+from orbitalc.data.reading import READING_OPTIONS
+from orbitalc.errors import InputError
+from orbitalc.export import check_destination
 from orbitalc.graph import Array
 from orbitalc.pipelines.decoder_training import (
     Learning,
     TrainedModel,
-    check_destination,
     train_into,
     with_holdout,
 )
+from orbitalc.pipelines.elm_training import ELM_ARCHITECTURE, train_elm_into
 from orbitalc.pipelines.model_data import ModelData
 from orbitalc.pipelines.prediction import Decoder, Predictions, predict_trials
-from orbitalc.report.progress import epoch_bar
+from orbitalc.report.progress import epoch_bar, status_bar
+from orbitalc.robustness.attacks import checked_seed
+from orbitalc.splr.settings import Settings
+from orbitalc.training import ARCHITECTURES
 
 
 def train(
@@ -39,7 +45,7 @@ def train(
     Parameters
     ----------
     architecture : str
-        `eegnet` or `shallow`.
+        `eegnet`, `shallow` or `splr-elm`.
     data
         The path of a `.npz` file or a recording, `sim[:N]`, `moabb:SET:N`, `(X, y)`, a mapping
         with the keys of a `.npz` file, or MNE's Epochs or Raw. A list of paths or of MNE's objects
@@ -60,13 +66,29 @@ def train(
         Whether to show a bar on stderr.
     **options
         The data options `unit`, `sfreq`, `classes`, `electrodes`, `events`, `tmin` and `tmax`.
+        For `splr-elm`, also the settings of `SPLRClassifier`, such as `hidden="conv"`.
     """
     path = Path("build", f"{architecture}.onnx") if output is None else Path(output)
-    with epoch_bar("Training", progress) as bar:
-        learning = Learning.choose(recipe, seed, epochs, bar)
+    if architecture not in (choices := (*ARCHITECTURES, ELM_ARCHITECTURE)):
+        known = ", ".join(choices)
+        raise InputError(f"there is no architecture {architecture!r}; choose from {known}")
+
+    def read(options: dict[str, Any]) -> Trials:
         trials = with_holdout(load_trials(data, Reading.parse(options)), holdout)
         check_destination(path)
-        return TrainedModel(path, train_into(path, architecture, trials, band, learning))
+        return trials
+
+    if architecture != ELM_ARCHITECTURE:
+        with epoch_bar("Training", progress) as bar:
+            learning = Learning.choose(recipe, seed, epochs, bar)
+            return TrainedModel(path, train_into(path, architecture, read(options), band, learning))
+    if band:
+        raise InputError(f"{ELM_ARCHITECTURE} takes frames as they are; leave out the band")
+    reading = {name: options.pop(name) for name in READING_OPTIONS & set(options)}
+    settings = Settings.of(recipe, epochs=epochs, **options)
+    with status_bar("Training", progress) as advance:
+        report = train_elm_into(path, read(reading), settings, checked_seed(seed), advance)
+    return TrainedModel(path, {"recipe": recipe, **report})
 
 
 def predict(

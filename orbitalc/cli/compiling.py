@@ -20,7 +20,7 @@ from orbitalc.cli.options import (
 
 @click.command("compile")
 @click.argument("model")
-@click.option("--target", required=True, help="onnx, cpu or jetson-fp16. See `orbitalc targets`.")
+@click.option("--target", required=True, help="onnx, cpu, jetson-fp16 or zcu104-splr.")
 @click.option("--prune", default=0.0, metavar="R", help="Share of each group's filters to remove.")
 @click.option(
     "--width",
@@ -41,12 +41,15 @@ from orbitalc.cli.options import (
 @eps_option
 @learning_options
 @click.option("--cpu", metavar="NAME", help="native, avx512, avx2, sse, neon or cortex-m.")
+@click.option("--cycles", type=int, metavar="N", help="FPGA: the most cycles for a frame.")
+@click.option("--luts", type=int, metavar="N", help="FPGA: refuse a core of more LUTs.")
+@click.option("--clock-mhz", type=float, metavar="F", help="FPGA: the clock. Default: 224.")
 @input_shape_option
 @click.option("-o", "--output", metavar="DIR", help="Default: build/MODEL-TARGET.")
 @json_option
-def compile_command(model: str, cpu: str | None, as_json: bool, **settings: Any) -> None:
+def compile_command(model: str, as_json: bool, **settings: Any) -> None:
     """Prune, rewrite, emit and check an ONNX or .pt2 MODEL."""
-    artifact = orbitalc.compile(model, **(settings | {"cpu": cpu} if cpu else settings))
+    artifact = orbitalc.compile(model, **settings)
     show(artifact.report if as_json else artifact, as_json, lambda view: view.show_compile)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 import click
@@ -9,6 +10,7 @@ import click
 import orbitalc
 from orbitalc.cli.options import (
     data_options,
+    holdout_option,
     input_shape_option,
     json_option,
     learning_options,
@@ -18,19 +20,41 @@ from orbitalc.cli.options import (
 )
 
 
+def _parse_settings(
+    _: click.Context, __: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, Any]:
+    try:
+        pairs = (text.split("=") for text in texts)
+        return {name.strip().replace("-", "_"): json.loads(value.lower()) for name, value in pairs}
+    except ValueError:
+        raise click.BadParameter("give a name and a number, such as units=2048") from None
+
+
 @click.command("train")
-@click.argument("architecture", metavar="eegnet|shallow")
+@click.argument("architecture", metavar="eegnet|shallow|splr-elm")
 @data_options("Labelled trials.", required=True)
 @learning_options
 @click.option(
     "--band", metavar="LOW,HIGH", callback=parse_band, help="Replace the recipe's band, or none."
 )
-@click.option("--holdout", default=0.0, metavar="R", help="Test on this last share of one session.")
+@holdout_option
+@click.option("--hidden", metavar="KIND", help="For splr-elm: dense (the default) or conv.")
+@click.option(
+    "--set",
+    "changes",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_parse_settings,
+    help="For splr-elm: replace a setting of the recipe. May be repeated.",
+)
 @click.option("-o", "--output", metavar="MODEL", help="Default: build/ARCHITECTURE.onnx.")
 @json_option
-def train_command(as_json: bool, **settings: Any) -> None:
+def train_command(
+    as_json: bool, hidden: str | None, changes: dict[str, Any], **settings: Any
+) -> None:
     """Train a decoder, and write it as an ONNX model."""
-    model = orbitalc.train(**settings)
+    changes |= {"hidden": hidden} if hidden else {}
+    model = orbitalc.train(**settings | changes)
     show(model.report if as_json else model, as_json, lambda view: view.show_training)
 
 

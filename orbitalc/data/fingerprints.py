@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
+
 import numpy as np
 
 from orbitalc.data.batch import Array
 
-FINGERPRINT_BYTES = 32
+FINGERPRINT_BYTES, DIGEST = 32, np.dtype("<u8")
 _STEPS_PER_DEVIATION = 24
 # Storing a trial again moves its fingerprint by far less than the first share of its length, and
 # filtering it again by up to the second.
@@ -49,6 +51,12 @@ def among(prints: Array, known: Array) -> Array:
     return np.array(
         [(squared_distances(x) <= limits).any() for x in prints.astype(np.float32)], bool
     )
+
+
+def digests(inputs: Array) -> Array:
+    """For images, most of whose scattered samples are background. Only an exact copy matches."""
+    hashes = (hashlib.sha256(frame.astype("<f4").tobytes()).digest()[:8] for frame in inputs)
+    return np.frombuffer(b"".join(hashes), DIGEST)
 
 
 def no_fingerprints() -> Array:

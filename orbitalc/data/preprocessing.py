@@ -20,7 +20,7 @@ _WILD_SCALE = 20
 _MISSING_BAND = 0.25
 # An electrode is flat if it varies by no more than rounding leaves of its largest value.
 _FLAT = 1e-9
-_CHUNK_TRIALS = 32
+_CHUNK_TRIALS, _FEWEST_FRAMES = 32, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,6 +164,20 @@ class Preprocessing:
             fix = f"if its unit is not {trials.unit}, give the right one with --unit"
         raise InputError(
             f"the scale of {trials.source} is {ratio:.2g} times that of the training trials; {fix}"
+        )
+
+
+def level_of(frames: Array) -> float:
+    """The mean magnitude, from frames spread over the batch."""
+    return float(np.abs(frames[:: len(frames) // _CHUNK_TRIALS + 1].astype(float)).mean())
+
+
+def require_level(frames: Array, usual: float | None, source: str) -> None:
+    """A few frames may well be faint, and any number blank."""
+    ratio = level_of(frames) / usual if usual and len(frames) >= _FEWEST_FRAMES else 0
+    if ratio and not 1 / _WILD_SCALE < ratio < _WILD_SCALE:
+        raise InputError(
+            f"the scale of {source} is {ratio:.2g} times that of the training frames; rescale it"
         )
 
 

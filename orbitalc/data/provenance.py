@@ -13,9 +13,16 @@ import numpy as np
 
 from orbitalc.data.batch import Array, as_batch
 from orbitalc.data.filtering import Filter
-from orbitalc.data.fingerprints import FINGERPRINT_BYTES, among, fingerprints, no_fingerprints
+from orbitalc.data.fingerprints import (
+    DIGEST,
+    FINGERPRINT_BYTES,
+    among,
+    digests,
+    fingerprints,
+    no_fingerprints,
+)
 from orbitalc.data.mne_sources import Cut
-from orbitalc.data.preprocessing import Preprocessing
+from orbitalc.data.preprocessing import Preprocessing, require_level
 from orbitalc.data.trials import Trials
 from orbitalc.data.units import parse_unit
 from orbitalc.errors import InputError, ModelError
@@ -34,6 +41,9 @@ class Provenance:
     fitted: Array = field(default_factory=no_fingerprints)
     validated: Array = field(default_factory=no_fingerprints)
     simulated: bool = False
+    # A model without preprocessing, such as an SPLR-ELM, knows its frames exactly, and their size.
+    digests: Array = field(default_factory=lambda: np.zeros(0, DIGEST))
+    level: float | None = None
 
     def inputs(self, trials: Trials, shape: tuple[int, ...]) -> Array:
         """The trials as the network takes them."""
@@ -42,10 +52,13 @@ class Provenance:
             inputs = as_batch(signals, shape)
         if not np.isfinite(inputs).all():
             raise InputError(f"{trials.source} holds values too large for float32")
+        require_level(inputs, self.level, trials.source)
         return inputs
 
     def recognise(self, inputs: Array) -> tuple[Array, Array]:
         """For each input, whether it fitted the model, and whether it only validated it."""
+        if len(self.digests):
+            return np.isin(digests(inputs), self.digests), np.zeros(len(inputs), bool)
         prints = fingerprints(inputs)
         fitted = among(prints, self.fitted)
         return fitted, among(prints, self.validated) & ~fitted
@@ -76,6 +89,8 @@ class Provenance:
             "labels": dict(self.class_names),
             "preprocessing": self.preprocessing and _describe(self.preprocessing),
             "split": {"fitted": _encode(self.fitted), "validated": _encode(self.validated)},
+            "digests": _encode(self.digests),
+            "level": self.level,
         }
         return {METADATA_KEY: json.dumps(record, allow_nan=False)}
 
@@ -93,6 +108,8 @@ class Provenance:
                     _decode(record["split"]["fitted"]),
                     _decode(record["split"]["validated"]),
                     bool(record["simulated"]),
+                    np.frombuffer(base64.b64decode(record.get("digests", "")), DIGEST),
+                    float(_finite(record.get("level") or 0, ())) or None,
                 )
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
             raise ModelError(f"the model's {METADATA_KEY} metadata is damaged: {error}") from None

@@ -43,3 +43,7 @@ def read_onnx(path: Path) -> onnx.ModelProto:
 def _check_size(path: Path, size: int) -> None:
     if size > MAX_MODEL_BYTES:
         raise ModelError(f"{path} takes {size >> 20} MiB; the limit is {MAX_MODEL_BYTES >> 20} MiB")
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    return {entry.key: entry.value for entry in read_onnx(path).metadata_props}

@@ -11,6 +11,7 @@ from orbitalc.ops.normalization import BatchNorm, LayerNorm, Softmax
 from orbitalc.ops.passthrough import Cast, Dropout
 from orbitalc.ops.pool import Pool
 from orbitalc.ops.reduce import Reduce
+from orbitalc.ops.rounding import Round
 from orbitalc.ops.unary import Unary
 from orbitalc.ops.window import Window
 
@@ -33,6 +34,7 @@ __all__ = [
     "Rearrange",
     "Reduce",
     "Reshape",
+    "Round",
     "Slice",
     "Softmax",
     "Unary",

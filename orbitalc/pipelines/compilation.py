@@ -12,6 +12,7 @@ from orbitalc import __version__
 from orbitalc.analysis.cost import cost_of, layer_costs
 from orbitalc.data import Provenance
 from orbitalc.equivalence import compare, graph_model, tolerance_of
+from orbitalc.errors import InputError
 from orbitalc.export import to_onnx
 from orbitalc.graph import Array, Graph
 from orbitalc.passes.rewrites import REWRITES
@@ -19,6 +20,7 @@ from orbitalc.pipelines.artifact import PRUNED_FILE, SOURCE_FILE, Report
 from orbitalc.pipelines.model_data import describe_data, simulation_notes
 from orbitalc.pipelines.pruning import PruningPlan, apply_pruning
 from orbitalc.pipelines.source import Source, check_import
+from orbitalc.splr.storage import METADATA_KEY as ELM_KEY
 from orbitalc.targets import get_target
 from orbitalc.targets.base import MODEL_FILE, Job
 
@@ -29,6 +31,8 @@ def compile_into(
     folder: Path, source: Source, target_name: str, plan: PruningPlan, job: Job
 ) -> Report:
     target, graph = get_target(target_name), source.graph
+    if plan.changes_model and ELM_KEY in graph.metadata:
+        raise InputError("an SPLR-ELM is neither pruned nor recovered; train it with fewer units")
     trials = job.trials[:_CHECKED_TRIALS]
     expected, tolerance = check_import(source, trials), tolerance_of(source.model)
     onnx.save(source.model, folder / SOURCE_FILE)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,15 +13,14 @@ from orbitalc.analysis.cost import cost_of
 from orbitalc.data import Prepared, Provenance, Trials, prepare_training
 from orbitalc.data.trials import UNFILTERED, Band
 from orbitalc.errors import InputError
-from orbitalc.export import to_onnx
+from orbitalc.export import save_graph
 from orbitalc.graph import Array, Graph
 from orbitalc.pipelines.artifact import Report
 from orbitalc.pipelines.model_data import chance, describe_data, simulation_notes
+from orbitalc.robustness.attacks import checked_seed
 from orbitalc.training import Progress, Recipe, TrainedDecoder, get_recipe, train_decoder
 from orbitalc.training.examples import Examples
 from orbitalc.training.scores import accuracy
-
-_LARGEST_SEED = 2**32 - 1
 
 
 @dataclass(frozen=True)
@@ -53,8 +50,6 @@ class Learning:
         cls, recipe: str | Recipe, seed: int, epochs: int | None, progress: Progress | None
     ) -> Learning:
         chosen = get_recipe(recipe)
-        if not 0 <= seed <= _LARGEST_SEED:
-            raise InputError(f"the seed must be from 0 to {_LARGEST_SEED}, not {seed}")
         if epochs is not None:
             if epochs < 1:
                 raise InputError(f"epochs must be at least 1, not {epochs}")
@@ -63,16 +58,7 @@ class Learning:
                 training=replace(chosen.training, epochs=epochs),
                 recovery=replace(chosen.recovery, epochs=epochs),
             )
-        return cls(chosen, seed, progress)
-
-
-def check_destination(path: Path) -> None:
-    """Before training, so that a slip of the hand costs neither the run nor a recording."""
-    if path.is_dir() or path.suffix.lower() != ".onnx":
-        raise InputError(f"the output must be a file whose name ends in .onnx, not {path}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(path.parent, os.W_OK):
-        raise InputError(f"the folder {path.parent} cannot be written to")
+        return cls(chosen, checked_seed(seed), progress)
 
 
 def with_holdout(trials: Trials, share: float) -> Trials:
@@ -104,7 +90,7 @@ def train_into(
         prepared.preprocessing, prepared.classes, prepared.class_names, simulated=trials.simulated
     ).remembering(prepared.inputs, validates)
     graph = replace(decoder.graph, metadata=provenance.to_metadata())
-    _write(to_onnx(graph).SerializeToString(), path)
+    save_graph(graph, path)
 
     repeated = np.logical_or(*provenance.recognise(test.trials))
     test = Examples(test.trials[~repeated], test.labels[~repeated])
@@ -121,9 +107,9 @@ def train_into(
         "classes": list(prepared.classes),
         "epochs": len(decoder.history.epochs),
         "splits": {
-            "training": _split(prepared.labels[~validates], decoder.fitting_accuracy),
-            "validation": _split(prepared.labels[validates], decoder.validation_accuracy),
-            "test": _split(test.labels, accuracy(graph, test) if len(test) else None),
+            "training": describe_split(prepared.labels[~validates], decoder.fitting_accuracy),
+            "validation": describe_split(prepared.labels[validates], decoder.validation_accuracy),
+            "test": describe_split(test.labels, accuracy(graph, test) if len(test) else None),
         },
         "notes": [*simulation_notes(provenance, trials), *_notes(trials, prepared, repeated)],
     }
@@ -167,14 +153,7 @@ def _with_outputs(graph: Graph, order: Array) -> Graph:
     return replace(graph, outputs=(last.on(last.source, *constants),))
 
 
-def _write(content: bytes, path: Path) -> None:
-    with tempfile.TemporaryDirectory(prefix=".orbitalc-", dir=path.parent) as scratch:
-        staged = Path(scratch, path.name)
-        staged.write_bytes(content)
-        staged.replace(path)
-
-
-def _split(labels: Array, share_right: float | None) -> Report | None:
+def describe_split(labels: Array, share_right: float | None) -> Report | None:
     if not len(labels):
         return None
     return {"trials": len(labels), "accuracy": share_right, "chance": chance(labels)}
@@ -187,6 +166,11 @@ def _notes(trials: Trials, prepared: Prepared, repeated: Array) -> list[str]:
     if flat := np.flatnonzero(steps.gain == 0).tolist():
         names = (steps.electrodes[row] if steps.electrodes else str(row) for row in flat)
         notes.append(f"The model ignores the electrodes that were flat: {', '.join(names)}.")
+    return [*notes, *split_notes(trials, repeated)]
+
+
+def split_notes(trials: Trials, repeated: Array) -> list[str]:
+    notes = []
     if repeated.any():
         notes.append(f"{repeated.sum()} test trials repeat training trials, and were not counted.")
     if not trials.is_test.any():

@@ -14,6 +14,7 @@ from orbitalc.frontend.onnx_runner import open_session
 from orbitalc.graph import Array
 from orbitalc.pipelines.artifact import SOURCE_FILE, Artifact, Report
 from orbitalc.pipelines.source import Source, open_source
+from orbitalc.targets import get_target
 
 _ROUNDS = 8
 
@@ -36,6 +37,9 @@ def time_calls(calls: Mapping[str, Callable[[], object]], seconds: float) -> dic
 def time_artifact(artifact: Artifact, batch: int, seconds: float) -> Report:
     if batch < 1 or not 0 < seconds < np.inf:
         raise InputError("the batch size and the time must be above zero")
+    report = artifact.report
+    if figures := get_target(report["target"]).bench(artifact.path, report["details"]):
+        return figures
     single = artifact.runner(threads=1)
     if single.simulated:
         raise MissingToolError(

@@ -28,4 +28,9 @@ def verify_artifact(artifact: Artifact, data: Data | None, reading: Reading) -> 
     check = compare(file_model(reference.model)(trials), runner.run, trials, tolerance)
     check.require(str(artifact.path))
     origin = {"real_trials": data is not None, "simulated": simulated}
-    return {**asdict(check), "runtime": runner.runtime, **origin}
+    return {
+        **asdict(check),
+        "runtime": runner.runtime,
+        **origin,
+        "notes": runner.check_more(trials),
+    }

@@ -11,7 +11,7 @@ from rich.console import Console
 from orbitalc.pipelines.artifact import Artifact, Report
 from orbitalc.pipelines.decoder_training import TrainedModel
 from orbitalc.pipelines.prediction import Predictions
-from orbitalc.report import evaluation, summary
+from orbitalc.report import evaluation, hardware, summary
 from orbitalc.report.csv_table import write_predictions
 from orbitalc.report.summary import Table, printable
 
@@ -51,8 +51,6 @@ def show_compile(artifact: Artifact) -> None:
 
 def show_training(model: TrainedModel) -> None:
     report = model.report
-    electrodes, samples = report["input_shape"]
-    rate = f" at {report['sfreq']:g} Hz" if report["sfreq"] else ""
     rows = [
         [name, str(split["trials"]), f"{split['accuracy']:.1%}", f"{split['chance']:.1%}"]
         for name, split in report["splits"].items()
@@ -62,11 +60,20 @@ def show_training(model: TrainedModel) -> None:
         f"Trained {report['architecture']} on {report['data']['source']} into {model.path}",
         f"{report['parameters']:,} parameters, {report['epochs']} epochs of the "
         f"{report['recipe']} recipe, seed {report['seed']}.",
-        f"Input: {electrodes} electrodes x {samples} samples{rate}, {_band(*report['band'])}.",
+        _training_input(report),
         f"Classes: {', '.join(report['classes'])}.",
         Table(["split", "trials", "accuracy", "chance"], rows),
         *report["notes"],
     )
+
+
+def _training_input(report: Report) -> str:
+    if "hidden_units" in report:
+        layer = f"a {report['settings']['hidden']} layer of {report['hidden_units']:,} binary units"
+        return f"Input: frames of {_shape(report['input_shape'])}, into {layer}."
+    electrodes, samples = report["input_shape"]
+    rate = f" at {report['sfreq']:g} Hz" if report["sfreq"] else ""
+    return f"Input: {electrodes} electrodes x {samples} samples{rate}, {_band(*report['band'])}."
 
 
 def _band(low: float | None, high: float | None) -> str:
@@ -112,10 +119,13 @@ def show_evaluation(report: Report) -> None:
 
 
 def show_verification(check: Report) -> None:
-    show(summary.verification(check))
+    show(summary.verification(check), *check["notes"])
 
 
 def show_timing(timing: Report) -> None:
+    if "cycles" in timing:
+        show(*hardware.lines(timing))
+        return
     versus = "ONNX Runtime cannot run one trial of the source, so there is no speed-up to show."
     if timing["speedup"]:
         versus = (

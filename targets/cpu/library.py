@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import tempfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -12,7 +11,7 @@ from orbitalc import __path__ as core
 from orbitalc.codegen.machine import Machine
 from orbitalc.passes import __path__ as passes
 from orbitalc.targets import __path__ as targets
-from orbitalc.targets.cache import cache_folder
+from orbitalc.targets.cache import cached_file
 from orbitalc.targets.cpu.source import CSource
 from orbitalc.targets.cpu.toolchain import system_toolchain
 
@@ -29,17 +28,9 @@ def cached_library(model: Path, machine: Machine, generate: Callable[[], CSource
 
 
 def cached_build(identity: bytes, build: Callable[[Path], list[Path]]) -> Path:
-    """The library with this identity. `build` makes it in a folder, if there is none yet.
-
-    `build` returns the files to keep, the library last. They differ only in their suffixes.
-    """
-    key = hashlib.sha256(identity + repr((system_toolchain(), _generator_digest())).encode())
-    library = cache_folder("cpu") / f"{key.hexdigest()[:32]}.so"
-    if not library.exists():
-        with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
-            for file in build(Path(scratch)):
-                file.replace(library.with_suffix(file.suffix))
-    return library
+    """A `cached_file` that is also keyed by the compiler, and by orbitalc's own source."""
+    makers = repr((system_toolchain(), _generator_digest())).encode()
+    return cached_file("cpu", identity + makers, ".so", build)
 
 
 @cache

@@ -6,9 +6,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
-
 from orbitalc.errors import InputError
+from orbitalc.targets.zcu104.templating import TEMPLATES
 
 CAPACITY = {
     "lut": 230_400,
@@ -34,11 +33,6 @@ _SLOWEST_MHZ, _FASTEST_MHZ = 10, 333
 # What Vivado allows in a name, which also needs no quoting in Tcl.
 _NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
 _FILE_NAME = re.compile(rf"{_NAME.pattern}\.\w+", re.ASCII)
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
-    keep_trailing_newline=True,
-    undefined=jinja2.StrictUndefined,
-)
 
 
 @dataclass(frozen=True)
@@ -92,7 +86,7 @@ def write_project(folder: Path, core: Core, clock_mhz: float) -> None:
         "latest_run_file": LATEST_RUN_FILE,
     }
     for name in (SCRIPT_FILE, CONSTRAINTS_FILE):
-        (folder / name).write_text(_TEMPLATES.get_template(name).render(facts), encoding="ascii")
+        (folder / name).write_text(TEMPLATES.get_template(name).render(facts), encoding="ascii")
 
 
 def _check_name(name: str, pattern: re.Pattern[str]) -> None:

@@ -1,0 +1,170 @@
+"""SPLR-ELM as a scikit-learn classifier."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from orbitalc.api.arguments import PathLike
+from orbitalc.data import Provenance
+from orbitalc.data.fingerprints import digests
+from orbitalc.data.labels import as_labels, as_texts
+from orbitalc.data.preprocessing import level_of, require_level
+from orbitalc.data.trials import listed
+from orbitalc.errors import InputError
+from orbitalc.export import check_destination, save_graph
+from orbitalc.frontend.onnx_file import read_metadata
+from orbitalc.graph import Array
+from orbitalc.pipelines.decoder_training import TrainedModel
+from orbitalc.robustness.attacks import checked_seed
+from orbitalc.splr.model import Elm
+from orbitalc.splr.settings import SETTING_NAMES, Settings
+from orbitalc.splr.storage import identity, stored_elm, stored_graph
+from orbitalc.targets.zcu104.driver import read_state
+
+
+class SPLRClassifier(ClassifierMixin, BaseEstimator):
+    """A random hidden layer of binary units, and a read-out that learns one frame at a time.
+
+    By default it computes exactly what the `zcu104-splr` core does.
+
+    Parameters
+    ----------
+    hidden : str
+        `dense` for any input, or `conv` for images.
+    recipe : str
+        `default`, or `paper`. It supplies every other setting that is None.
+    random_state : int
+        Fixes the hidden layer and the order of each epoch.
+    """
+
+    classes_: Array
+    elm_: Elm
+    provenance_: Provenance
+
+    def __init__(
+        self,
+        hidden: str = "dense",
+        *,
+        recipe: str = "default",
+        random_state: Any = 0,
+        epochs: int | None = None,
+        units: int | None = None,
+        hidden_bits: int | None = None,
+        filters: int | None = None,
+        window: int | None = None,
+        taps: int | None = None,
+        pool: int | None = None,
+        density: float | None = None,
+        input_bits: int | None = None,
+        fixed_point: bool | None = None,
+        weight_bits: int | None = None,
+        fraction_bits: int | None = None,
+        eta: float | None = None,
+        clip: float | None = None,
+        margin: float | None = None,
+        average_shift: int | None = None,
+        average_period: int | None = None,
+    ) -> None:
+        for name, value in list(locals().items()):
+            if value is not self:
+                setattr(self, name, value)
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> SPLRClassifier:
+        """Starts afresh, and learns for `epochs` passes, each in a new order."""
+        frames, labels = self._examples(X, y, reset=True)
+        self._start(frames, np.unique(labels))
+        self.elm_.train(frames, self._numbered(labels))
+        self.provenance_ = replace(self.provenance_, digests=digests(frames))
+        return self
+
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None
+    ) -> SPLRClassifier:
+        """One pass in the order given. The first call also fixes the levels and the thresholds.
+
+        `classes` is needed only if the first call's labels lack some.
+        """
+        frames, labels = self._examples(X, y, reset=not hasattr(self, "elm_"))
+        if not hasattr(self, "elm_"):
+            self._start(frames, np.unique(labels if classes is None else classes))
+        self.elm_.learn(self._shaped(frames), self._numbered(labels))
+        return self
+
+    def decision_function(self, X: ArrayLike) -> Array:
+        """A score for each class, or with two classes, the second one's lead."""
+        scores = self._scores(X)
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: ArrayLike) -> Array:
+        best = self._scores(X).argmax(1)
+        answers: Array = self.classes_[best]
+        return answers
+
+    def save(self, path: PathLike) -> TrainedModel:
+        """Writes an ONNX file for `compile`, which also holds all that learning needs."""
+        check_is_fitted(self)
+        check_destination(file := Path(path))
+        save_graph(stored_graph(self.elm_, self.provenance_), file)
+        return TrainedModel(file, {"settings": asdict(self.elm_.settings)})
+
+    @classmethod
+    def load(cls, path: PathLike, weights: PathLike | None = None) -> SPLRClassifier:
+        """A saved model, ready for `partial_fit`. `weights` is a file that the board saved."""
+        metadata = read_metadata(Path(path))
+        elm, known = stored_elm(metadata), Provenance.from_metadata(metadata)
+        if weights is not None:
+            try:
+                elm.readout.restore(read_state(weights, identity(elm)))
+            except ValueError as error:
+                raise InputError(str(error)) from None
+        model = cls(random_state=elm.seed, **asdict(elm.settings))
+        model.classes_ = as_labels(known.classes)
+        model.elm_, model.provenance_ = elm, known
+        return model
+
+    def _examples(self, X: ArrayLike, y: ArrayLike, reset: bool) -> tuple[Array, Array]:
+        frames, labels = validate_data(self, X, y, reset=reset, allow_nd=True)
+        check_classification_targets(labels)
+        return frames, labels
+
+    def _start(self, frames: Array, classes: Array) -> None:
+        given = self.get_params()
+        settings = Settings.of(given["recipe"], **{name: given[name] for name in SETTING_NAMES})
+        if not isinstance(seed := given["random_state"], int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        self.elm_ = Elm.start(settings, frames, len(classes), checked_seed(int(seed)))
+        self.classes_, names = classes, tuple(as_texts(classes))
+        self.provenance_ = Provenance(None, names, {x: x for x in names}, level=level_of(frames))
+
+    def _numbered(self, labels: Array) -> Array:
+        distinct, places = np.unique(labels, return_inverse=True)
+        known, names = self.provenance_, as_texts(distinct)
+        names = [
+            name if name in known.classes else known.class_names.get(name, name) for name in names
+        ]
+        if unknown := [name for name in names if name not in known.classes]:
+            raise InputError(
+                f"the class {listed(unknown)} is not among {listed(known.classes)}; "
+                "give all classes to the first call of partial_fit"
+            )
+        return np.array([known.classes.index(name) for name in names])[places]
+
+    def _shaped(self, frames: Array) -> Array:
+        shape = self.elm_.layer.shape
+        if frames.shape[1:] not in (shape, (np.prod(shape),)):
+            raise InputError(f"the model takes frames of shape {shape}, not {frames.shape[1:]}")
+        require_level(frames, self.provenance_.level, "X")
+        return frames
+
+    def _scores(self, X: ArrayLike) -> Array:
+        check_is_fitted(self)
+        return self.elm_.scores(self._shaped(validate_data(self, X, reset=False, allow_nd=True)))

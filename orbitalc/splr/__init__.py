@@ -1,0 +1,1 @@
+"""SPLR-ELM: a fixed random layer of binary units, and a read-out that learns by adding."""
