@@ -27,10 +27,8 @@ _CELLS: dict[str, tuple[str, float]] = {
 def count_cells(design: Design) -> dict[str, float]:
     files = verilog_files(design)
     # Modules are mapped once each, and flattened only to be counted.
-    script = (
-        f"synth_xilinx -family xcup -noiopad -noclkbuf -top {TOP}; flatten; "
+    script = f"synth_xilinx -family xcup -noiopad -noclkbuf -top {TOP}; flatten; "
     script += "tee -o cells.txt stat"
-    )
     report = made_by(["yosys", "-q", "-p", script, *files], files, "cells.txt").read_text()
     # Yosys has put the count on either side of the name.
     rows = re.findall(r"^ +(?:([A-Z]\w+) +(\d+)|(\d+) +([A-Z]\w+))$", report, re.MULTILINE)
