@@ -28,6 +28,9 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.eegnet
 	$(BIN)/python -m benchmarks.zoo
 	$(BIN)/python -m benchmarks.training_speed
+	$(BIN)/python -m benchmarks.training_trades_speed
+	$(BIN)/python -m benchmarks.attacks
+	$(BIN)/python -m benchmarks.splr
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -97,22 +97,9 @@ class Core:
         """Forgets everything."""
         self.bus.write(COMMAND, CLEAR | RESTART)
 
-    def packed(self, frames: Any) -> np.ndarray:
-        """The bytes of each frame on the stream."""
-        frames, shape = np.asarray(frames), tuple(self.layout["shape"].tolist())
-        if frames.shape[1:] not in (shape, (np.prod(shape),)) or frames.dtype.kind not in "fiub":
-            raise ValueError(f"the core takes a batch of frames of shape {shape}: {frames.shape}")
-        flat = frames.reshape(len(frames), np.prod(shape)).astype(np.float32)
-        if not np.isfinite(flat).all():
-            raise ValueError("a frame holds NaN or infinity")
-        levels = (flat * self.layout["gain"] + self.layout["offset"]).clip(0, self.layout["top"])
-        # In `order`, the place past the end stands for padding.
-        padded = np.pad(np.rint(levels).astype(np.uint8), ((0, 0), (0, 1)))
-        return padded.take(self.layout["order"], 1)
-
     def _results(self, frames: Any, labels: np.ndarray | None) -> np.ndarray:
         """For each frame, the classes' scores and then the answer."""
-        data, words = self.packed(frames), len(self.classes) + 1
+        data, words = packed(frames, self.layout), len(self.classes) + 1
         results = np.empty((len(data), words), np.int32)
         batch = max(self.bus.most_bytes // max(data.shape[1], words * _WORD_BYTES), 1)
         self.bus.write(MODE, labels is not None)
@@ -130,6 +117,20 @@ class Core:
             self.bus.restart()
             raise
         return results
+
+
+def packed(frames: Any, layout: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The bytes of each frame on the stream."""
+    frames, shape = np.asarray(frames), tuple(layout["shape"].tolist())
+    if frames.shape[1:] not in (shape, (np.prod(shape),)) or frames.dtype.kind not in "fiub":
+        raise ValueError(f"the core takes a batch of frames of shape {shape}: {frames.shape}")
+    flat = frames.reshape(len(frames), np.prod(shape)).astype(np.float32)
+    if not np.isfinite(flat).all():
+        raise ValueError("a frame holds NaN or infinity")
+    levels = (flat * layout["gain"] + layout["offset"]).clip(0, layout["top"])
+    # In `order`, the place past the end stands for padding.
+    padded = np.pad(np.rint(levels).astype(np.uint8), ((0, 0), (0, 1)))
+    return padded.take(layout["order"], 1)
 
 
 def class_numbers(labels: Any, layout: Mapping[str, np.ndarray]) -> np.ndarray:

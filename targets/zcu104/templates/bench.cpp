@@ -14,6 +14,8 @@ struct Bench {
 
     ~Bench() { delete top; }
 
+    void withdraw() { top->s_axis_frames_tvalid = top->s_axis_labels_tvalid = 0; }
+
     // No output depends on an input within a cycle, so outputs can be read before this.
     void tick() {
         top->aclk = 0;
@@ -35,7 +37,8 @@ extern "C" {
 void bench_reset(Bench *bench) {
     Vsplr_top &top = *bench->top;
     top.s_axi_awvalid = top.s_axi_wvalid = top.s_axi_arvalid = 0;
-    top.s_axis_frames_tvalid = top.s_axis_labels_tvalid = top.m_axis_results_tready = 0;
+    top.m_axis_results_tready = 0;
+    bench->withdraw();
     top.s_axi_bready = top.s_axi_rready = 1;
     top.s_axi_wstrb = 0xF;
     top.aresetn = 0;
@@ -107,14 +110,14 @@ int64_t bench_exchange(Bench *bench, const uint8_t *frames, int64_t beats, const
         bool sends_label = top.s_axis_labels_tvalid && top.s_axis_labels_tready;
         bool receives = top.m_axis_results_tvalid && top.m_axis_results_tready;
         if (receives) {
-            if (top.m_axis_results_tlast != (word == words - 1)) return -1;
+            if (top.m_axis_results_tlast != (word == words - 1)) return bench->withdraw(), -1;
             results[word++] = top.m_axis_results_tdata;
         }
         bench->tick();
         if (sends_beat) top.s_axis_frames_tvalid = 0, beat++;
         if (sends_label) top.s_axis_labels_tvalid = 0, label++;
         if (sends_beat || sends_label || receives) moved_at = cycles;
-        if (cycles - moved_at > patience) return -1;
+        if (cycles - moved_at > patience) return bench->withdraw(), -1;
     }
     top.m_axis_results_tready = 0;
     return cycles;
