@@ -136,7 +136,7 @@ def fab_graph(size: int) -> Graph:
     """Croce and Hein, 2020, against one rival: steps onto the linearized decision boundary.
 
     Its points may leave the ball, and count only inside it. From a misclassified one it retreats
-    towards the origin: from outside, straight onto the ball, since no other distance is asked for.
+    towards the origin and then into the ball, since no other distance is asked for.
     """
     state = _State(size)
     margin, loss, retreated, eps = state.numbers("margin", "loss", "retreated", "eps")
@@ -149,7 +149,7 @@ def fab_graph(size: int) -> Graph:
 
     retreating = margin.if_negative(retreated, 1.0)  # negative if it is to retreat now
     room = eps * (1 - 4 * _ROUNDING) - abs(offset).reduced("Max")
-    kept = retreating.if_negative(room.if_negative(1.0, _RETREAT), 1.0 - pull)
+    kept = retreating.if_negative(_RETREAT, 1.0 - pull)
     move = _along_sign(state.gradient, retreating.if_negative(0.0, length))
     point = state.origin + (offset * kept + move)
     return graph_of(
