@@ -155,7 +155,10 @@ def largest() -> None:
     print_row("MNIST", TRAINING, Frames.load("mnist").accuracy(**LARGEST))
     if ALL_FASHION.is_dir():
         parts = [
-            (idx(f"{x}-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28), idx(f"{x}-labels-idx1-ubyte.gz", 8))
+            (
+                idx(f"{x}-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28),
+                idx(f"{x}-labels-idx1-ubyte.gz", 8),
+            )
             for x in ("train", "t10k")
         ]
         print_row("Fashion-MNIST", 60_000, Frames(*parts[0], *parts[1]).accuracy(**LARGEST))

@@ -44,7 +44,9 @@ def whole_run(model: orbitalc.SPLRClassifier, artifact: Any, frames: Frames) -> 
 
 
 def main() -> None:
-    print_heading("core", "equal frames", "cycles", "LUTs", "flip-flops", "BRAMs", "DSPs", "estimate")
+    print_heading(
+        "core", "equal frames", "cycles", "LUTs", "flip-flops", "BRAMs", "DSPs", "estimate"
+    )
     for name in sys.argv[1:] or CORES:
         settings, cycles = CORES[name]
         frames = Frames.load("mnist", PAPER_TEST if name in ("paper", "largest") else None)

@@ -57,14 +57,22 @@ class Bench:
         self.labels = AxiStreamSource(AxiStreamBus.from_prefix(dut, "s_axis_labels"), *clocking)
         self.results = AxiStreamSink(AxiStreamBus.from_prefix(dut, "m_axis_results"), *clocking)
         write, read = self.lite.write_if, self.lite.read_if
-        channels = write.aw_channel, write.w_channel, write.b_channel, read.ar_channel, read.r_channel
+        channels = (
+            write.aw_channel,
+            write.w_channel,
+            write.b_channel,
+            read.ar_channel,
+            read.r_channel,
+        )
         for seed, channel in enumerate((self.frames, self.labels, self.results, *channels)):
             channel.set_pause_generator(pauses(seed))
         await ClockCycles(dut.aclk, 2)
         dut.aresetn.value = 1
         results = (getattr(dut, f"m_axis_results_t{x}") for x in ("valid", "ready", "data", "last"))
         cocotb.start_soon(holds_until_taken(dut.aclk, *results))
-        cocotb.start_soon(holds_until_taken(dut.aclk, dut.s_axi_rvalid, dut.s_axi_rready, dut.s_axi_rdata))
+        cocotb.start_soon(
+            holds_until_taken(dut.aclk, dut.s_axi_rvalid, dut.s_axi_rready, dut.s_axi_rdata)
+        )
         await self.lite.write_dword(driver.MODE, 1)
         return self
 

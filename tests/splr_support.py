@@ -19,7 +19,9 @@ def examples(shape, classes, count=200, seed=0):
     """Bytes around one pattern for each class."""
     random = np.random.default_rng(seed)
     labels = random.permutation(count) % classes
-    frames = random.uniform(0, 255, (classes, *shape))[labels] + random.normal(0, 70, (count, *shape))
+    frames = random.uniform(0, 255, (classes, *shape))[labels] + random.normal(
+        0, 70, (count, *shape)
+    )
     return frames.clip(0, 255).astype(np.uint8), labels
 
 

@@ -67,7 +67,9 @@ def test_the_form_of_frames_and_labels_changes_nothing(hidden):
 
     expected = scores(FRAMES, LABELS)
     np.testing.assert_array_equal(scores(FRAMES / 255, LABELS + 1), expected)
-    np.testing.assert_array_equal(scores(FRAMES.reshape(-1, 144), np.array(list("abc"))[LABELS]), expected)
+    np.testing.assert_array_equal(
+        scores(FRAMES.reshape(-1, 144), np.array(list("abc"))[LABELS]), expected
+    )
     np.testing.assert_array_equal(scores(FRAMES[..., None].astype(float), LABELS), expected)
 
 

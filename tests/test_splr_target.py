@@ -37,7 +37,9 @@ def artifact(file):
 
 
 @pytest.mark.parametrize("verilator", [pytest.param(True, marks=needs("verilator")), False])
-def test_a_loaded_artifact_learns_as_the_classifier(file, artifact, verilator, tmp_path, monkeypatch):
+def test_a_loaded_artifact_learns_as_the_classifier(
+    file, artifact, verilator, tmp_path, monkeypatch
+):
     if not verilator:
         monkeypatch.setenv("PATH", "")
     run, model = orbitalc.load(artifact), SPLRClassifier.load(file)
@@ -128,7 +130,9 @@ def test_bench_says_where_each_figure_comes_from(artifact, tmp_path, capsys, mon
 def test_the_usual_designs_meet_their_budgets(settings, cycles, most):
     elm = Elm.start(Settings.of(**settings), examples((28, 28), 10)[0], 10, 0)
     design = Design.choose(elm, cycles)
-    assert np.less_equal((design.cycles, design.resources["lut"], design.resources["dsp"]), most).all()
+    assert np.less_equal(
+        (design.cycles, design.resources["lut"], design.resources["dsp"]), most
+    ).all()
 
 
 @pytest.mark.parametrize(

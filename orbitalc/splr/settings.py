@@ -118,7 +118,7 @@ _FOR_IMAGES: dict[str, Any] = {"margin": 2.0, "input_bits": 4, "weight_bits": 6}
 _RECIPES: dict[str, dict[str, Any]] = {
     "default": {},
     "paper": {
-        "epochs": 10,
+        "epochs": 20,
         "hidden_bits": 9,
         "input_bits": 8,
         "weight_bits": 16,

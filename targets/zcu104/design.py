@@ -127,7 +127,7 @@ class Design:
     @cached_property
     def resources(self) -> dict[str, int]:
         """An estimate, fitted to Yosys' counts."""
-        parts = self._hidden_resources(), self._readout_resources(), {"lut": 1500, "ff": 600}
+        parts = self._hidden_resources(), self._readout_resources(), {"lut": 800, "ff": 600}
         return {kind: math.ceil(sum(part.get(kind, 0) for part in parts)) for kind in _TITLES}
 
     def _hidden_resources(self) -> dict[str, float]:

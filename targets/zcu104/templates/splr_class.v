@@ -46,7 +46,8 @@ module splr_class #(
                         .offer_weight(offer_weight), .term(sum)
                     );
                 end else begin : branch
-                    wire [WIDTH-2:0] left = levels[level-1].nodes[2*n].sum, right;
+                    wire [WIDTH-2:0] left = levels[level-1].nodes[2*n].sum;
+                    wire [WIDTH-2:0] right;
                     if ((2 * n + 1) << (level - 1) < LANES) begin : both
                         assign right = levels[level-1].nodes[2*n+1].sum;
                     end else begin : alone

@@ -133,7 +133,8 @@ module splr_conv #(
                         localparam LINE = PLACE / (WINDOW * CHANNELS);
                         localparam AT = (block * POOL + column) * COLUMN_BITS
                             + PLACE % (WINDOW * CHANNELS) * INPUT_BITS;
-                        wire [HALF_BITS:0] total, level =
+                        wire [HALF_BITS:0] total;
+                        wire [HALF_BITS:0] level =
                             {{(HALF_BITS-INPUT_BITS+1){1'b0}}, lines[LINE].span[AT +: INPUT_BITS]};
                         if (tap % (TAPS / 2) == 0) begin : first
                             assign total = level;
