@@ -127,7 +127,7 @@ def sweeps() -> None:
 
 
 def speed() -> None:
-    """From frames to weights. OS-ELM is given the hidden layer ready made, and computes its bits."""
+    """From frames to weights. The others get the hidden layer ready made, and compute its bits."""
     frames = Frames.load("mnist")
     model = frames.fitted(0, epochs=1)
     contenders = {

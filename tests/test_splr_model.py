@@ -2,6 +2,7 @@
 
 import json
 
+import joblib
 import numpy as np
 import onnx
 import pytest
@@ -61,6 +62,35 @@ def test_a_table_needs_no_scaling(data):
 
 
 @pytest.mark.parametrize("hidden", ["dense", "conv"])
+@pytest.mark.parametrize("frames", [FRAMES / 1e9, FRAMES / 128 - 1, FRAMES * -90.0, FRAMES > 127])
+def test_any_scale_is_learned(hidden, frames):
+    file = orbitalc.train("splr-elm", (frames, LABELS), hidden=hidden, holdout=0.3, progress=False)
+    assert file.report["splits"]["test"]["accuracy"] > 0.85
+
+
+def test_a_table_of_counts_keeps_its_small_columns():
+    table = np.random.default_rng(0).integers([3, 3, 3, 200], size=(300, 4))
+    assert cross_val_score(SPLRClassifier(), table, table[:, 0] > 0, cv=3).mean() > 0.95
+
+
+@pytest.mark.parametrize("labels", [LABELS.astype("U1"), LABELS > 0, LABELS * 2.0, LABELS - 1])
+def test_labels_keep_their_type_in_a_file(labels):
+    model = SPLRClassifier(units=50).fit(FRAMES, labels)
+    loaded = SPLRClassifier.load(model.save("elm.onnx"))
+    flat = FRAMES.reshape(-1, 144)
+    np.testing.assert_array_equal(loaded.predict(FRAMES), model.predict(flat), strict=True)
+
+
+def test_learning_goes_on_after_joblib_and_after_a_mistake():
+    model = SPLRClassifier(recipe="paper", units=50)
+    with pytest.raises(InputError, match="lacks the label 2"):
+        model.partial_fit(FRAMES, LABELS, classes=[0, 1])
+    joblib.dump(model.partial_fit(FRAMES[:9], LABELS[:9], classes=[0, 1, 2]), "elm.joblib")
+    both = [one.partial_fit(FRAMES, LABELS) for one in (model, joblib.load("elm.joblib"))]
+    np.testing.assert_array_equal(*(one.decision_function(FRAMES) for one in both))
+
+
+@pytest.mark.parametrize("hidden", ["dense", "conv"])
 def test_the_form_of_frames_and_labels_changes_nothing(hidden):
     def scores(frames, labels):
         return SPLRClassifier(hidden).fit(frames, labels).decision_function(frames)
@@ -90,7 +120,7 @@ def test_from_the_command_line_to_c(hidden, capsys):
     saved("data.npz", arrays | {"X_test": FRAMES[190:], "y_test": LABELS[190:]})
     train = "train", "splr-elm", "--data", "data.npz", "--hidden", hidden, "-o", "elm.onnx"
     report = json.loads(command(capsys, *train, "--set", "margin=1.5", "--json").stdout)
-    assert "binary units" in command(capsys, *train, "--set", "margin=1.5").stdout
+    assert "binary units" in command(capsys, *train, "--set", "margin=3/2").stdout
     model = SPLRClassifier(hidden, margin=1.5).fit(FRAMES[:200], LABELS[:200])
     assert report["splits"]["test"]["trials"] == 100  # ten of them trained it
     assert report["splits"]["test"]["accuracy"] == model.score(FRAMES[200:], LABELS[200:]) > 0.8
@@ -111,6 +141,7 @@ def test_from_the_command_line_to_c(hidden, capsys):
         ({"average_period": 48}, "power of two"),
         ({"hidden": "conv", "window": 12}, "too small"),
         ({"hidden": "conv", "filters": 4096, "pool": 1}, "the limit is 65,536"),
+        ({"filters": 10}, "no effect without --hidden conv"),
         ({"band": (4, 38)}, "as they are"),
     ],
 )
@@ -125,9 +156,11 @@ def test_what_would_give_a_wrong_result_is_refused():
     for wrong, message in [
         (lambda: model.predict(FRAMES / 255), "scale"),
         (lambda: orbitalc.predict(file, (FRAMES / 255, LABELS)), "scale"),
+        (lambda: model.predict(FRAMES[:1] / 255), "scale"),
         (lambda: model.partial_fit(FRAMES, LABELS + 1), "class 3 is not among"),
         (lambda: orbitalc.compile(file, target="cpu", prune=0.5), "fewer units"),
         (lambda: orbitalc.attack(file, FRAMES, LABELS, eps=9), "gradient is zero"),
+        (lambda: model.set_params(eta=0.5).partial_fit(FRAMES, LABELS), "settings changed"),
     ]:
         with pytest.raises(InputError, match=message):
             wrong()

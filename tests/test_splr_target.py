@@ -87,6 +87,8 @@ def test_the_driver_on_a_board_survives_a_power_cut(file, artifact, tmp_path, mo
         return board.Core.on_board(*weights)
 
     model, core = SPLRClassifier.load(file), power_on()
+    with pytest.raises(ValueError, match="scale"):
+        core.partial_fit(FRAMES[:1] / 255, LABELS[:1])
     core.partial_fit(FRAMES[99:200], LABELS[99:200])
     core.save(tmp_path / "learned.npz")
     core = power_on(tmp_path / "learned.npz")

@@ -23,7 +23,7 @@ from orbitalc.pipelines.model_data import ModelData
 from orbitalc.pipelines.prediction import Decoder, Predictions, predict_trials
 from orbitalc.report.progress import epoch_bar, status_bar
 from orbitalc.robustness.attacks import checked_seed
-from orbitalc.splr.settings import Settings
+from orbitalc.splr.settings import LAYER_SETTINGS, Settings
 from orbitalc.training import ARCHITECTURES
 
 
@@ -86,6 +86,9 @@ def train(
         raise InputError(f"{ELM_ARCHITECTURE} takes frames as they are; leave out the band")
     reading = {name: options.pop(name) for name in READING_OPTIONS & set(options)}
     settings = Settings.of(recipe, epochs=epochs, **options)
+    for hidden, names in LAYER_SETTINGS.items():
+        if hidden != settings.hidden and (idle := sorted(options.keys() & names)):
+            raise InputError(f"{idle[0]} has no effect without --hidden {hidden}")
     with status_bar("Training", progress) as advance:
         report = train_elm_into(path, read(reading), settings, checked_seed(seed), advance)
     return TrainedModel(path, {"recipe": recipe, **report})

@@ -93,9 +93,15 @@ class SPLRClassifier(ClassifierMixin, BaseEstimator):
 
         `classes` is needed only if the first call's labels lack some.
         """
-        frames, labels = self._examples(X, y, reset=not hasattr(self, "elm_"))
-        if not hasattr(self, "elm_"):
-            self._start(frames, np.unique(labels if classes is None else classes))
+        is_first = not hasattr(self, "elm_")
+        frames, labels = self._examples(X, y, reset=is_first)
+        if is_first:
+            known = np.unique(labels if classes is None else classes)
+            if missing := set(as_texts(np.unique(labels))).difference(as_texts(known)):
+                raise InputError(f"classes lacks the label {listed(sorted(missing))}")
+            self._start(frames, known)
+        elif self._settings() != self.elm_.settings:
+            raise InputError("the settings changed since the model was started; call fit")
         self.elm_.learn(self._shaped(frames), self._numbered(labels))
         return self
 
@@ -127,23 +133,32 @@ class SPLRClassifier(ClassifierMixin, BaseEstimator):
             except ValueError as error:
                 raise InputError(str(error)) from None
         model = cls(random_state=elm.seed, **asdict(elm.settings))
-        model.classes_ = as_labels(known.classes)
+        model.classes_ = as_labels(known.classes, known.label_kind)
         model.elm_, model.provenance_ = elm, known
         return model
 
     def _examples(self, X: ArrayLike, y: ArrayLike, reset: bool) -> tuple[Array, Array]:
-        frames, labels = validate_data(self, X, y, reset=reset, allow_nd=True)
+        frames, labels = validate_data(self, X, y, reset=reset, **self._checks(reset))
         check_classification_targets(labels)
         return frames, labels
 
-    def _start(self, frames: Array, classes: Array) -> None:
+    def _checks(self, reset: bool) -> dict[str, bool]:
+        """scikit-learn would count an image's rows as its features, and so refuse a flat one."""
+        return {"allow_nd": True, "ensure_2d": reset or len(self.elm_.layer.shape) == 1}
+
+    def _settings(self) -> Settings:
         given = self.get_params()
-        settings = Settings.of(given["recipe"], **{name: given[name] for name in SETTING_NAMES})
-        if not isinstance(seed := given["random_state"], int | np.integer):
+        return Settings.of(given["recipe"], **{name: given[name] for name in SETTING_NAMES})
+
+    def _start(self, frames: Array, classes: Array) -> None:
+        if not isinstance(seed := self.get_params()["random_state"], int | np.integer):
             seed = check_random_state(seed).randint(2**31)
-        self.elm_ = Elm.start(settings, frames, len(classes), checked_seed(int(seed)))
-        self.classes_, names = classes, tuple(as_texts(classes))
-        self.provenance_ = Provenance(None, names, {x: x for x in names}, level=level_of(frames))
+        names, kind = tuple(as_texts(classes)), np.array(classes.tolist()).dtype.kind
+        if len(set(names)) < len(names):
+            raise InputError(f"two of the classes {classes.tolist()} differ only in spaces")
+        self.elm_ = Elm.start(self._settings(), frames, len(classes), checked_seed(int(seed)))
+        self.classes_, own = classes, {name: name for name in names}
+        self.provenance_ = Provenance(None, names, own, level=level_of(frames), label_kind=kind)
 
     def _numbered(self, labels: Array) -> Array:
         distinct, places = np.unique(labels, return_inverse=True)
@@ -167,4 +182,6 @@ class SPLRClassifier(ClassifierMixin, BaseEstimator):
 
     def _scores(self, X: ArrayLike) -> Array:
         check_is_fitted(self)
-        return self.elm_.scores(self._shaped(validate_data(self, X, reset=False, allow_nd=True)))
+        return self.elm_.scores(
+            self._shaped(validate_data(self, X, reset=False, **self._checks(False)))
+        )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from fractions import Fraction
 from typing import Any
 
 import click
@@ -25,9 +26,13 @@ def _parse_settings(
 ) -> dict[str, Any]:
     try:
         pairs = (text.split("=") for text in texts)
-        return {name.strip().replace("-", "_"): json.loads(value.lower()) for name, value in pairs}
-    except ValueError:
+        return {name.strip().replace("-", "_"): _value(value) for name, value in pairs}
+    except (ValueError, ZeroDivisionError):
         raise click.BadParameter("give a name and a number, such as units=2048") from None
+
+
+def _value(text: str) -> Any:
+    return float(Fraction(text)) if "/" in text else json.loads(text.lower())
 
 
 @click.command("train")

@@ -23,6 +23,6 @@ def as_batch(trials: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.float32]:
 
 def real_numbers(trials: ArrayLike) -> Array:
     array = np.asarray(trials)
-    if array.dtype.kind not in "fiu":
+    if array.dtype.kind not in "fiub":
         raise InputError(f"trials must be real numbers, not {array.dtype}")
     return array

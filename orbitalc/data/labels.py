@@ -24,10 +24,12 @@ def as_texts(values: ArrayLike) -> list[str]:
     return [_text(value) for value in array.tolist()]
 
 
-def as_labels(names: Sequence[str]) -> Array:
-    """Class names as a user would have given them: whole numbers if they all are."""
+def as_labels(names: Sequence[str], kind: str) -> Array:
+    """Class names in their NumPy kind. If that is unknown, whole numbers stay numbers."""
     whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name) for name in names)
-    return np.array(names, str).astype(np.int64) if whole else np.array(names, str)
+    if not whole or kind == "U":
+        return np.array(names, str)
+    return np.array(list(map(int, names)), {"b": bool, "f": float}.get(kind, int))
 
 
 def _text(value: object) -> str:

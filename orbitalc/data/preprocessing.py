@@ -20,7 +20,8 @@ _WILD_SCALE = 20
 _MISSING_BAND = 0.25
 # An electrode is flat if it varies by no more than rounding leaves of its largest value.
 _FLAT = 1e-9
-_CHUNK_TRIALS, _FEWEST_FRAMES = 32, 8
+_CHUNK_TRIALS = 32
+_FEWEST_VALUES, _FEW_FRAMES, _WILD_FOR_FEW = 64, 8, 80
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,8 +175,9 @@ def level_of(frames: Array) -> float:
 
 def require_level(frames: Array, usual: float | None, source: str) -> None:
     """A few frames may well be faint, and any number blank."""
-    ratio = level_of(frames) / usual if usual and len(frames) >= _FEWEST_FRAMES else 0
-    if ratio and not 1 / _WILD_SCALE < ratio < _WILD_SCALE:
+    ratio = level_of(frames) / usual if usual and frames.size >= _FEWEST_VALUES else 0
+    wild = _WILD_SCALE if len(frames) >= _FEW_FRAMES else _WILD_FOR_FEW
+    if ratio and not 1 / wild < ratio < wild:
         raise InputError(
             f"the scale of {source} is {ratio:.2g} times that of the training frames; rescale it"
         )

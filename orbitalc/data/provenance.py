@@ -44,6 +44,7 @@ class Provenance:
     # A model without preprocessing, such as an SPLR-ELM, knows its frames exactly, and their size.
     digests: Array = field(default_factory=lambda: np.zeros(0, DIGEST))
     level: float | None = None
+    label_kind: str = ""  # NumPy's letter for the type of the labels, if a caller gave an array
 
     def inputs(self, trials: Trials, shape: tuple[int, ...]) -> Array:
         """The trials as the network takes them."""
@@ -91,6 +92,7 @@ class Provenance:
             "split": {"fitted": _encode(self.fitted), "validated": _encode(self.validated)},
             "digests": _encode(self.digests),
             "level": self.level,
+            "label_kind": self.label_kind,
         }
         return {METADATA_KEY: json.dumps(record, allow_nan=False)}
 
@@ -110,6 +112,7 @@ class Provenance:
                     bool(record["simulated"]),
                     np.frombuffer(base64.b64decode(record.get("digests", "")), DIGEST),
                     float(_finite(record.get("level") or 0, ())) or None,
+                    str(record.get("label_kind", "")),
                 )
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
             raise ModelError(f"the model's {METADATA_KEY} metadata is damaged: {error}") from None

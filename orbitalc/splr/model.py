@@ -39,7 +39,7 @@ class Elm:
             count = f"{classes} class" + "es" * (classes != 1)
             raise InputError(f"an SPLR-ELM takes 2 to {_MOST_CLASSES} classes, not {count}")
         random, flat = np.random.default_rng([seed, 0]), _flat(frames)
-        levels = Levels.fit(flat, settings)
+        levels = Levels.fit(frames, settings)
         some = levels(flat[random.permutation(len(flat))[:_CALIBRATING_FRAMES]])
         layer = LAYERS[settings.hidden].fit(settings, frames.shape[1:], some, random)
         return cls(seed, levels, layer, Readout(settings, classes, layer.units))

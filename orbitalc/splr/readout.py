@@ -24,7 +24,11 @@ class Readout:
         # Floats hold whole numbers exactly up to here, and unlike integers they have BLAS.
         exact = units * settings.limit * max(2**settings.average_shift, settings.step) < 2**23
         self.weights = np.zeros((classes, units), FLOAT32 if exact else float)
-        self.average = np.zeros_like(self.weights) if settings.average_shift else self.weights
+        self._average = np.zeros_like(self.weights)
+
+    @property
+    def average(self) -> Array:
+        return self._average if self.settings.average_shift else self.weights
 
     @property
     def state(self) -> dict[str, Array]:
@@ -76,4 +80,4 @@ class Readout:
 
     def _blend(self) -> None:
         leak = self.average * 2.0**-self.settings.average_shift
-        self.average += self.weights - (np.floor(leak) if self.settings.fixed_point else leak)
+        self._average += self.weights - (np.floor(leak) if self.settings.fixed_point else leak)

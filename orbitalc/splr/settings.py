@@ -9,7 +9,6 @@ from typing import Any
 
 from orbitalc.errors import InputError
 
-HIDDEN_LAYERS = ("dense", "conv")
 MOST_UNITS = 65_536
 _WHOLE = {
     "epochs": (1, 10_000),
@@ -63,7 +62,7 @@ class Settings:
         return cls(**(for_images | _RECIPES[recipe] | given))
 
     def __post_init__(self) -> None:
-        if self.hidden not in HIDDEN_LAYERS:
+        if self.hidden not in LAYER_SETTINGS:
             raise InputError(f"there is no hidden layer {self.hidden!r}; choose dense or conv")
         for name, (low, high) in _WHOLE.items():
             value = getattr(self, name)
@@ -114,6 +113,10 @@ class Settings:
 
 
 SETTING_NAMES = frozenset(field.name for field in fields(Settings))
+LAYER_SETTINGS = {
+    "dense": ("units", "hidden_bits"),
+    "conv": ("filters", "window", "taps", "pool", "density"),
+}
 _FOR_IMAGES: dict[str, Any] = {"margin": 2.0, "input_bits": 4, "weight_bits": 6}
 _RECIPES: dict[str, dict[str, Any]] = {
     "default": {},

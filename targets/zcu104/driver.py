@@ -23,6 +23,7 @@ ID, MODE, COMMAND, LEARNED, AVERAGE, WEIGHT = range(0x00, 0x18, 4)
 COUNTERS = {"learned": LEARNED, "frames": 0x18, "updates": 0x1C, "mistakes": 0x20, "short": 0x24}
 REWIND, RESTART, CLEAR = 0, 1, 2
 _ANSWER_MASK, _WORD_BYTES = 0xFFFF, 4
+_FEWEST_VALUES, _WILD_SCALE = 64, 80
 _BANKS = {"average": AVERAGE, "weights": WEIGHT}
 
 
@@ -127,6 +128,9 @@ def packed(frames: Any, layout: Mapping[str, np.ndarray]) -> np.ndarray:
     flat = frames.reshape(len(frames), np.prod(shape)).astype(np.float32)
     if not np.isfinite(flat).all():
         raise ValueError("a frame holds NaN or infinity")
+    ratio = np.abs(flat).mean() / layout["level"] if flat.size >= _FEWEST_VALUES else 0
+    if ratio and not 1 / _WILD_SCALE < ratio < _WILD_SCALE:
+        raise ValueError(f"the frames have {ratio:.2g} times the scale of the training frames")
     levels = (flat * layout["gain"] + layout["offset"]).clip(0, layout["top"])
     # In `order`, the place past the end stands for padding.
     padded = np.pad(np.rint(levels).astype(np.uint8), ((0, 0), (0, 1)))
@@ -148,7 +152,7 @@ def class_numbers(labels: Any, layout: Mapping[str, np.ndarray]) -> np.ndarray:
 def write_state(
     path: str | os.PathLike[str], state: Mapping[str, np.ndarray], identity: int
 ) -> None:
-    """A power cut leaves either the old file or the new one."""
+    """A power cut leaves the old file or the new one, and once this returns, the new one."""
     staged = Path(f"{os.fspath(path)}.{os.getpid()}.part")
     arrays: dict[str, Any] = {"identity": identity, **state}
     with staged.open("wb") as file:
@@ -156,6 +160,9 @@ def write_state(
         file.flush()
         os.fsync(file.fileno())
     staged.replace(path)
+    folder = os.open(staged.parent, os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)
 
 
 def read_state(path: str | os.PathLike[str], identity: int) -> dict[str, np.ndarray]:

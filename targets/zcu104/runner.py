@@ -46,10 +46,11 @@ def layout_of(design: Design, provenance: Provenance) -> dict[str, Any]:
         "gain": elm.levels.gain,
         "offset": elm.levels.offset,
         "top": np.float32(elm.levels.top),
+        "level": provenance.level or np.inf,
         "order": order.ravel(),
         "units": elm.layer.units,
         "score_unit": elm.settings.score_unit,
-        "classes": as_labels(classes),
+        "classes": as_labels(classes, provenance.label_kind),
         "labels": list(names),
         "numbers": [classes.index(name) for name in names.values()],
     }

@@ -112,7 +112,7 @@ def _simulated_cycles(design: Design, provenance: Provenance) -> dict[str, float
     core = driver.Core(bus, layout_of(design, provenance))
 
     def cycles(mode: str, count: int) -> int:
-        frames = random.normal(0, provenance.level or 1, (count, *design.elm.layer.shape))
+        frames = np.zeros((count, *design.elm.layer.shape))
         labels = random.integers(design.elm.classes, size=count)
         core.learn(frames, labels) if mode == "learning" else core.scores(frames)
         return bus.cycles

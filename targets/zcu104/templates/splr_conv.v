@@ -85,7 +85,7 @@ module splr_conv #(
 
     // What the scanned row means for pooling, and the same three stages later, when it has fired.
     reg row_opens, row_closes, row_ends;
-    reg [2:0] steps_on, opens, closes, ends;
+    (* max_fanout = 256 *) reg [2:0] steps_on, opens, closes, ends;
     assign merged = fired | (opens[2] ? {WORD{1'b0}} : above);
 
     always @(posedge clk) begin

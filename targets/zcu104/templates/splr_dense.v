@@ -53,7 +53,8 @@ module splr_dense #(
 
     // In a gap the inputs are zero, so the sums need no enable.
     reg [GROUP_BITS-1:0] group;
-    reg [1:0] moving, finishing;
+    reg [1:0] finishing;
+    (* max_fanout = 256 *) reg [1:0] moving;
     (* max_fanout = 256 *) reg restarts;
     reg [REGISTER_BITS-1:0] stream;
     // The stream of x^127 + x^63 + 1 also obeys that polynomial's square, and so on.

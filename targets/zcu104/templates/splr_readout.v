@@ -50,13 +50,17 @@ module splr_readout #(
     localparam [2:0] IDLE = 0, SWEEP = 1, SETTLE = 2, REPORT = 3, FINISH = 4;
     localparam [2:0] FRAME = 0, FLUSH = 1, CLEAR = 2, PEEK = 3, POKE = 4;
 
-    reg [2:0] state, job;
+    (* max_fanout = 256 *) reg [2:0] state;
+    reg [2:0] job;
     reg is_asked, is_blank, learns, is_short, ends_batch, is_updating, is_blending;
     reg [CLASS_BITS-1:0] label, raised, lowered;
     reg [LATENCY-1:0] swept;
 
     wire is_pending = is_updating || is_blending;
     wire is_single  = job == PEEK || job == POKE;
+    wire wants_one  = wants_peek || wants_poke;
+    // Weights are read and written only once the last update is in them.
+    wire starts_single = !is_blank && request && wants_one && !is_pending;
     wire start      = state == IDLE;
     wire sweeps     = state == SWEEP;
     wire answers    = state == FINISH && job == FRAME;
@@ -93,10 +97,11 @@ module splr_readout #(
     reg  [UNITS-1:0]       waiting;
     reg  [LANES-1:0]       earlier [0:WORDS-1];
     reg  [LANES-1:0]       were_on, on_1, on_2, are_on, picked;
-    reg  [3*WORD_BITS-1:0] trail;
-    wire [WORD_BITS-1:0]   read_word = is_single ? at_word : word;
+    (* max_fanout = 64 *) reg [WORD_BITS-1:0]   read_word;
+    (* max_fanout = 64 *) reg [3*WORD_BITS-1:0] trail;
 
     always @(posedge clk) begin
+        read_word <= !start ? read_word + 1'b1 : starts_single ? at_word : 0;
         waiting <= start ? bits : waiting >> LANES;
         were_on <= earlier[word];
         if (sweeps) earlier[word] <= waiting[LANES-1:0];
@@ -161,17 +166,15 @@ module splr_readout #(
         end
     endgenerate
 
-    wire wants_one = wants_peek || wants_poke;
     always @(posedge clk) begin
         swept <= {swept[LATENCY-2:0], sweeps};
         case (state)
             IDLE: begin
                 if (is_blank || request || frame_valid) state <= SWEEP;
-                // Weights are read and written only once the last update is in them.
-                is_asked <= !is_blank && request && !(wants_one && is_pending);
+                is_asked <= starts_single || (!is_blank && request && !wants_one);
                 if (is_blank || (request && wants_clear)) job <= CLEAR;
                 else if (!request) job <= FRAME;
-                else if (is_pending || !wants_one) job <= FLUSH;
+                else if (!starts_single) job <= FLUSH;
                 else job <= wants_peek ? PEEK : POKE;
                 {learns, label} <= {frame_learns, frame_label};
                 {is_short, ends_batch} <= {frame_is_short, frame_ends_batch};
