@@ -10,7 +10,7 @@ from __future__ import annotations
 import cmath
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -92,7 +92,15 @@ class Transform:
 
     def kernel(self, taps: Array) -> Array:
         """D for kernels on the last axis, as ... x groups x width x width."""
-        spectrum = np.fft.rfft(taps.astype(float), self.size) * (2 / self.size)
+        basis, length = self._kernel_basis, taps.shape[-1]
+        blocks: Array = taps.reshape(-1, length) @ basis[:length].reshape(length, -1)
+        return blocks.reshape(*taps.shape[:-1], *basis.shape[1:])
+
+    @cached_property
+    def _kernel_basis(self) -> Array:
+        """D for each single tap. Training asks for new kernels at every step."""
+        taps = np.eye(self.size)
+        spectrum = np.fft.rfft(taps) * (2 / self.size)
         real, imaginary = spectrum.real[..., 1:-1], spectrum.imag[..., 1:-1]
         first, last = spectrum.real[..., :1] / 2, spectrum.real[..., -1:] / 2
         if self.width == 1:

@@ -161,7 +161,7 @@ class Design:
         return {
             "lut": synapses * logic + units,
             "ff": synapses * (3 * stored + 2 * term) + units,
-            "bram36": synapses * blocks / 2,
+            "bram36": synapses * blocks / 2 + (self.words > 256) * math.ceil(self.lanes / 36) / 2,
         }
 
 

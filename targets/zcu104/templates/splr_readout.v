@@ -95,6 +95,7 @@ module splr_readout #(
 
     // The frame's bits, a word at a time, and beside each word that of the frame before.
     reg  [UNITS-1:0]       waiting;
+    (* ram_style = WORDS > 256 ? "block" : "distributed" *)
     reg  [LANES-1:0]       earlier [0:WORDS-1];
     reg  [LANES-1:0]       were_on, on_1, on_2, are_on, picked;
     (* max_fanout = 64 *) reg [WORD_BITS-1:0]   read_word;
