@@ -110,6 +110,7 @@ def _simulated_cycles(design: Design, provenance: Provenance) -> dict[str, float
     bus, random = SimulatedBus(design), np.random.default_rng(0)
     bus.most_bytes = 2**31
     core = driver.Core(bus, layout_of(design, provenance))
+    core.clear()  # returns once the reset's own clearing is over, which is no frame's time
 
     def cycles(mode: str, count: int) -> int:
         frames = np.zeros((count, *design.elm.layer.shape))
