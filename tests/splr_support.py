@@ -39,7 +39,7 @@ def random_elm(seed):
     settings = Settings(
         hidden,
         units=pick(1, 7, 33, 70),
-        hidden_bits=pick(1, 1, 2, 9),
+        hidden_bits=pick(1, 1, 7, 9),
         filters=pick(1, 3, 5),
         window=pick(3, 3, 4),
         taps=pick(2, 4, 6),

@@ -16,6 +16,7 @@ from orbitalc.errors import InputError
 from orbitalc.graph import FLOAT32, Array, Constant
 from orbitalc.ops import Linear
 from orbitalc.ops.term import Term
+from orbitalc.splr.byte_product import WIDEST_WEIGHT_BITS, byte_product
 from orbitalc.splr.settings import Settings
 
 # Bit n + DEGREE is bit n XOR bit n + TAP. The polynomial is primitive.
@@ -48,7 +49,7 @@ class DenseLayer:
     ) -> DenseLayer:
         """Each unit's boundary passes between a few of the frames, so no unit is stuck."""
         pattern = np.append(random.integers(2, size=DEGREE - 1), 1)
-        sums = levels @ cls(settings, shape, pattern, np.zeros(settings.units)).weights
+        sums = cls(settings, shape, pattern, np.zeros(settings.units))._sums(levels)
         rows = random.integers(len(sums), size=(_BLENDED_FRAMES, settings.units))
         return cls(settings, shape, pattern, np.rint(np.take_along_axis(sums, rows, 0).mean(0)))
 
@@ -73,7 +74,8 @@ class DenseLayer:
         fields = -bits[..., -1].astype(np.int16)
         for place in reversed(range(width - 1)):
             fields = 2 * fields + bits[..., place]
-        return (2 * fields + 1 if width == 1 else fields).astype(FLOAT32)
+        number = np.int8 if width <= WIDEST_WEIGHT_BITS else FLOAT32
+        return (2 * fields + 1 if width == 1 else fields).astype(number)
 
     @cached_property
     def largest_excess(self) -> int:
@@ -82,11 +84,16 @@ class DenseLayer:
         ends = np.array([part(self.weights, 0).sum(0, float) * top for part in parts])
         return int(np.abs(ends - self.thresholds).max())
 
+    def _sums(self, levels: Array) -> Array:
+        weights = self.weights
+        return byte_product(levels, weights) if weights.dtype == np.int8 else levels @ weights
+
     def __call__(self, levels: Array) -> Array:
-        return levels @ self.weights >= self.thresholds.astype(FLOAT32)
+        sums = self._sums(levels)
+        return sums >= self.thresholds.astype(sums.dtype)
 
     def excess(self, levels: Term) -> Term:
         """Each sum less its threshold."""
-        weight = Constant(np.ascontiguousarray(self.weights.T), "hidden.weight", "fixed")
+        weight = Constant(np.ascontiguousarray(self.weights.T, FLOAT32), "hidden.weight", "fixed")
         bias = Constant(-self.thresholds.astype(FLOAT32), "hidden.bias", "fixed")
         return Term(Linear()(levels.node, weight, bias, name="hidden"))
