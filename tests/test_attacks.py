@@ -56,7 +56,8 @@ def test_each_attack_is_as_strong_as_torchattacks(method, decoder):
     path, trials, labels = decoder
     name, settings = PEERS[method]
     peer = orbitalc.TorchAttack(name, steps=10, **settings)
-    ours, theirs = (orbitalc.attack(path, trials, labels, m, 0.02, 10) for m in (method, peer))
+    ours = orbitalc.attack(path, trials, labels, method, 0.02, 10)
+    theirs = orbitalc.attack(path, trials, labels, peer, 0.02)
     assert distance(theirs, trials) <= 0.02
     left = survivors(path, theirs, labels).sum()
     assert 10 < left < 90

@@ -140,11 +140,11 @@ def test_computed_weights_and_shapes_are_folded():
 
 def test_one_message_lists_every_node_at_fault():
     net = Net(2, 8, 8)
-    x = net.add("Conv", net.add("Round", "x", name="first"), "x", name="second")
+    x = net.add("Conv", net.add("Ceil", "x", name="first"), "x", name="second")
     net.add("Sin", net.add("Relu", x), name="third")
     with pytest.raises(orbitalc.ModelError) as caught:
         from_onnx(net.model())
-    for text in ("3 nodes", "Round 'first'", "Conv 'second'", "must not depend", "Sin 'third'"):
+    for text in ("3 nodes", "Ceil 'first'", "Conv 'second'", "must not depend", "Sin 'third'"):
         assert text in str(caught.value)
 
 

@@ -29,7 +29,7 @@ DATASET = '[[datasets]]\nname = "sim"\ndata = "sim:{subject}"\nsubjects = [1, 2]
         ("seeds = []\n" + DATASET, "seeds is missing or empty"),
         ("seeds = 3\n" + DATASET, "seeds must be a list of whole numbers, not 3"),
         ("seeds = [1, 1]\n" + DATASET, "the seed 1 is listed twice"),
-        ("seeds = [-1]\n" + DATASET, "the seed must be from 0"),
+        ("seeds = [-1]\n" + DATASET, "the seed must be a whole number from 0"),
         ("epochs = true\n" + DATASET, "epochs must be a whole number"),
         ("eps = nan\n" + DATASET, "eps must be above zero"),
         ("reductions = [25]\n" + DATASET, "for 25% use 0.25"),

@@ -60,7 +60,9 @@ METHODS = {
     ),
     "apgd-ce": _Method(apgd_graph, _apgd_numbers),
     "apgd-dlr": _Method(apgd_graph, _apgd_numbers, scaled=True),
-    "fab": _Method(fab_graph, lambda eps, n: {"retreated": -1}, targeted=True, probes_per_step=2),
+    "fab": _Method(
+        fab_graph, lambda eps, n: {"retreated": -1, "shrink": 1}, targeted=True, probes_per_step=2
+    ),
 }
 
 

@@ -136,11 +136,12 @@ def fab_graph(size: int) -> Graph:
     """Croce and Hein, 2020, against one rival: steps onto the linearized decision boundary.
 
     Its points may leave the ball, and count only inside it. From a misclassified one it retreats
-    towards the origin and then into the ball, since no other distance is asked for.
+    towards the origin and then into the ball, since no other distance is asked for. The first
+    retreat from outside goes straight onto the ball, which is exact for a linear model.
     """
     state = _State(size)
     margin, loss, retreated, eps = state.numbers("margin", "loss", "retreated", "eps")
-    offset = state.point - state.origin
+    (shrink,), offset = state.numbers("shrink"), state.point - state.origin
     steepness = abs(state.gradient).reduced("Sum").at_least(1e-30)
     from_here = -loss / steepness
     from_origin = ((state.gradient * offset).reduced("Sum") - loss) / steepness
@@ -149,11 +150,12 @@ def fab_graph(size: int) -> Graph:
 
     retreating = margin.if_negative(retreated, 1.0)  # negative if it is to retreat now
     room = eps * (1 - 4 * _ROUNDING) - abs(offset).reduced("Max")
-    kept = retreating.if_negative(_RETREAT, 1.0 - pull)
+    kept = retreating.if_negative(room.if_negative(shrink, _RETREAT), 1.0 - pull)
     move = _along_sign(state.gradient, retreating.if_negative(0.0, length))
     point = state.origin + (offset * kept + move)
     return graph_of(
         point=retreating.if_negative(state.projected(point), point),
         retreated=retreating.if_negative(1.0, -1.0),
+        shrink=retreating.if_negative(_RETREAT, shrink),
         **state.record(room),
     )
