@@ -20,7 +20,7 @@ from orbitalc.splr.readout import Readout
 from orbitalc.splr.storage import identity
 from orbitalc.targets.zcu104 import driver
 from orbitalc.targets.zcu104.design import Design
-from orbitalc.targets.zcu104.runner import layout_of
+from orbitalc.targets.zcu104.layout import layout_of
 from tests.splr_support import examples
 
 FRAMES, LABELS = examples((6, 6), 3, 40, seed=1)

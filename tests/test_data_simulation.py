@@ -44,3 +44,14 @@ def test_it_resembles_motor_imagery(sim):
 def test_there_are_nine_subjects(spec):
     with pytest.raises(InputError, match="sim:1 to sim:9"):
         load_trials(spec)
+
+
+def test_drift_changes_only_the_second_sessions_signals():
+    usual, drifted = load_trials("sim:2"), load_trials("sim:2:0.5")
+    np.testing.assert_array_equal(drifted.labels, usual.labels)
+    np.testing.assert_array_equal(drifted.training.signals, usual.training.signals)
+    likeness = np.corrcoef(drifted.test.signals[:9].ravel(), usual.test.signals[:9].ravel())[0, 1]
+    assert 0.8 < likeness < 0.995
+    for spec in ("sim:2:", "sim:2:-1", "sim:2:nan", "sim:2:9"):
+        with pytest.raises(InputError, match="the drift is a number"):
+            load_trials(spec)

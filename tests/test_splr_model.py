@@ -157,7 +157,7 @@ def test_what_would_give_a_wrong_result_is_refused():
         (lambda: model.predict(FRAMES / 255), "scale"),
         (lambda: orbitalc.predict(file, (FRAMES / 255, LABELS)), "scale"),
         (lambda: model.predict(FRAMES[:1] / 255), "scale"),
-        (lambda: model.partial_fit(FRAMES, LABELS + 1), "class 3 is not among"),
+        (lambda: model.partial_fit(FRAMES, LABELS + 1), "no class '3'.*give all classes"),
         (lambda: orbitalc.compile(file, target="cpu", prune=0.5), "fewer units"),
         (lambda: orbitalc.attack(file, FRAMES, LABELS, eps=9), "gradient is zero"),
         (lambda: model.set_params(eta=0.5).partial_fit(FRAMES, LABELS), "settings changed"),

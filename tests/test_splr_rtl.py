@@ -13,7 +13,7 @@ from orbitalc.splr.model import Elm
 from orbitalc.splr.settings import Settings
 from orbitalc.targets.zcu104 import driver
 from orbitalc.targets.zcu104.design import Design, _widths
-from orbitalc.targets.zcu104.runner import layout_of
+from orbitalc.targets.zcu104.layout import layout_of
 from orbitalc.targets.zcu104.simulator import UNROLLING, SimulatedBus
 from orbitalc.targets.zcu104.synthesis import count_cells
 from orbitalc.targets.zcu104.verilog import TOP, verilog_files

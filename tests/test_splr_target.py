@@ -61,6 +61,17 @@ def test_a_loaded_artifact_learns_as_the_classifier(
             run.partial_fit(frames, labels)
 
 
+@pytest.mark.parametrize("learner", ["classifier", "artifact"])
+def test_frames_from_partial_fit_count_as_seen(file, artifact, learner, tmp_path):
+    model = SPLRClassifier.load(file) if learner == "classifier" else orbitalc.load(artifact)
+    model.partial_fit(FRAMES[99:200], LABELS[99:200])
+    model.save(tmp_path / "learned.onnx")
+    np.savez(tmp_path / "all.npz", X=FRAMES, y=LABELS)
+    notes = " ".join(orbitalc.predict(tmp_path / "learned.onnx", data=tmp_path / "all.npz").notes)
+    assert "200 of them trained" in notes
+    assert "the 100 that the model has not seen" in notes
+
+
 @needs("verilator")
 def test_verify_checks_learning_too(artifact, capsys, monkeypatch):
     assert "every weight equalled" in command(capsys, "verify", artifact.path).stdout

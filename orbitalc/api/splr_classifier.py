@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from orbitalc.api.arguments import PathLike
 from orbitalc.data import Provenance
-from orbitalc.data.fingerprints import digests
 from orbitalc.data.labels import as_labels, as_texts
 from orbitalc.data.preprocessing import level_of, require_level
 from orbitalc.data.trials import listed
@@ -28,7 +27,8 @@ from orbitalc.robustness.attacks import checked_seed
 from orbitalc.splr.model import Elm
 from orbitalc.splr.settings import SETTING_NAMES, Settings
 from orbitalc.splr.storage import identity, stored_elm, stored_graph
-from orbitalc.targets.zcu104.driver import read_state
+from orbitalc.targets.zcu104.driver import class_numbers, read_state
+from orbitalc.targets.zcu104.layout import as_input_error, class_table
 
 
 class SPLRClassifier(ClassifierMixin, BaseEstimator):
@@ -83,7 +83,7 @@ class SPLRClassifier(ClassifierMixin, BaseEstimator):
         frames, labels = self._examples(X, y, reset=True)
         self._start(frames, np.unique(labels))
         self.elm_.train(frames, self._numbered(labels))
-        self.provenance_ = replace(self.provenance_, digests=digests(frames))
+        self.provenance_ = self.provenance_.learning(frames)
         return self
 
     def partial_fit(
@@ -103,6 +103,7 @@ class SPLRClassifier(ClassifierMixin, BaseEstimator):
         elif self._settings() != self.elm_.settings:
             raise InputError("the settings changed since the model was started; call fit")
         self.elm_.learn(self._shaped(frames), self._numbered(labels))
+        self.provenance_ = self.provenance_.learning(frames)
         return self
 
     def decision_function(self, X: ArrayLike) -> Array:
@@ -128,10 +129,8 @@ class SPLRClassifier(ClassifierMixin, BaseEstimator):
         metadata = read_metadata(Path(path))
         elm, known = stored_elm(metadata), Provenance.from_metadata(metadata)
         if weights is not None:
-            try:
+            with as_input_error():
                 elm.readout.restore(read_state(weights, identity(elm)))
-            except ValueError as error:
-                raise InputError(str(error)) from None
         model = cls(random_state=elm.seed, **asdict(elm.settings))
         model.classes_ = as_labels(known.classes, known.label_kind)
         model.elm_, model.provenance_ = elm, known
@@ -162,16 +161,9 @@ class SPLRClassifier(ClassifierMixin, BaseEstimator):
 
     def _numbered(self, labels: Array) -> Array:
         distinct, places = np.unique(labels, return_inverse=True)
-        known, names = self.provenance_, as_texts(distinct)
-        names = [
-            name if name in known.classes else known.class_names.get(name, name) for name in names
-        ]
-        if unknown := [name for name in names if name not in known.classes]:
-            raise InputError(
-                f"the class {listed(unknown)} is not among {listed(known.classes)}; "
-                "give all classes to the first call of partial_fit"
-            )
-        return np.array([known.classes.index(name) for name in names])[places]
+        with as_input_error("; give all classes to the first call of partial_fit"):
+            table = class_table(self.provenance_, self.elm_.classes)
+            return class_numbers(as_texts(distinct), table)[places]
 
     def _shaped(self, frames: Array) -> Array:
         shape = self.elm_.layer.shape

@@ -58,10 +58,13 @@ class Provenance:
 
     def recognise(self, inputs: Array) -> tuple[Array, Array]:
         """For each input, whether it fitted the model, and whether it only validated it."""
+        fitted = np.zeros(len(inputs), bool)
         if len(self.digests):
-            return np.isin(digests(inputs), self.digests), np.zeros(len(inputs), bool)
+            fitted = np.isin(digests(inputs), self.digests)
+            if not len(self.fitted):
+                return fitted, np.zeros_like(fitted)
         prints = fingerprints(inputs)
-        fitted = among(prints, self.fitted)
+        fitted |= among(prints, self.fitted)
         return fitted, among(prints, self.validated) & ~fitted
 
     def remembering(self, inputs: Array, validates: Array) -> Provenance:
@@ -73,6 +76,10 @@ class Provenance:
 
         fitted = extended(self.fitted, prints[~validates])
         return replace(self, fitted=fitted, validated=extended(self.validated, prints[validates]))
+
+    def learning(self, frames: Array) -> Provenance:
+        """With these exact frames added to those seen. It is cheap enough for one at a time."""
+        return replace(self, digests=np.concatenate([self.digests, digests(frames)]))
 
     @property
     def cut(self) -> Cut:
@@ -90,7 +97,7 @@ class Provenance:
             "labels": dict(self.class_names),
             "preprocessing": self.preprocessing and _describe(self.preprocessing),
             "split": {"fitted": _encode(self.fitted), "validated": _encode(self.validated)},
-            "digests": _encode(self.digests),
+            "digests": _encode(np.unique(self.digests)),
             "level": self.level,
             "label_kind": self.label_kind,
         }

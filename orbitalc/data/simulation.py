@@ -6,6 +6,7 @@ weakens the rhythms over that limb's cortex, by an amount that varies between tr
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -47,18 +48,23 @@ _DEPTHS = (0.53, 0.48, 0.68, 0.52, 0.50, 0.51, 0.60, 0.64, 0.58)
 # The share of trials in which the subject imagines nothing.
 _LAPSES = 0.15
 _BACKGROUND_SOURCES = 28
+# A drift of 1 moves the cap by one spacing, and each electrode's gain by about this share.
+_CONTACT_DRIFT = 0.15
 _TIMES = _TMIN + np.arange(_SAMPLES) / _SFREQ
 _FREQUENCIES = np.fft.rfftfreq(_SAMPLES, 1 / _SFREQ)
 
 
 def read_simulated(spec: str) -> Trials:
-    """`sim` is subject 1, and `sim:N` is subject N."""
-    number = spec.partition(":")[2] if ":" in spec else "1"
+    """`sim` is subject 1, `sim:N` is subject N, and `sim:N:D` adds a drift to the second day."""
+    name = spec.partition(":")[2] if ":" in spec else "1"
+    number, colon, drift = name.partition(":")
     if number not in map(str, range(1, SUBJECTS + 1)):
         raise InputError(f"there is no {spec}; the subjects are sim:1 to sim:{SUBJECTS}")
-    signals, classes = _simulate(int(number))
+    if colon and not re.fullmatch(r"[0-3](\.[0-9]+)?", drift):
+        raise InputError(f"there is no {spec}; the drift is a number from 0 to below 4")
+    signals, classes = _simulate(int(number), float(drift or 0))
     return Trials(
-        f"sim:{number} (simulated)",
+        f"sim:{name} (simulated)",
         signals,
         np.arange(len(signals)) >= _SESSION_TRIALS,
         np.array(_CLASSES)[classes],
@@ -81,7 +87,7 @@ class _Subject:
 
 
 @lru_cache(maxsize=1)
-def _simulate(number: int) -> tuple[Array, Array]:
+def _simulate(number: int, drift: float) -> tuple[Array, Array]:
     # NumPy promises that RandomState's streams never change, so neither does this data.
     random = np.random.RandomState(number)
     subject = _Subject(
@@ -91,12 +97,17 @@ def _simulate(number: int) -> tuple[Array, Array]:
         random.uniform(19, 25),
         _DEPTHS[number - 1],
     )
+    # A stream of its own leaves the brain's activity the same, whatever the drift.
+    drifting = np.random.RandomState([number, 1])
+    angle = drifting.uniform(0, 2 * np.pi)
+    direction = np.array([np.cos(angle), np.sin(angle)])
+    contact_drift = drifting.lognormal(0, _CONTACT_DRIFT, (len(_POSITIONS), 1))
     signals = np.empty((2, _SESSION_TRIALS, len(_POSITIONS), _SAMPLES), np.float32)
     classes = np.array([random.permutation(_SESSION_TRIALS) % len(_CLASSES) for _ in signals])
-    for session, labels in zip(signals, classes, strict=True):
+    for session, labels, slip in zip(signals, classes, (0, drift), strict=True):
         # The cap sits a little differently each day, and so does each electrode's contact.
-        cap = _POSITIONS + random.normal(0, 0.06, 2)
-        contact = random.lognormal(0, 0.04, (len(cap), 1))
+        cap = _POSITIONS + random.normal(0, 0.06, 2) + slip * direction
+        contact = random.lognormal(0, 0.04, (len(cap), 1)) * contact_drift**slip
         for trial, label in zip(session, labels, strict=True):
             trial[:] = contact * _trial(subject, cap, label, random)
     signals.flags.writeable = False  # every caller shares it

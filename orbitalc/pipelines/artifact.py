@@ -8,7 +8,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -68,9 +68,8 @@ class Artifact:
         return self.path / (PRUNED_FILE if self.report["pruning"] else SOURCE_FILE)
 
     def changed_files(self) -> list[str]:
-        present = {path.name: path for path in self.path.iterdir() if path.is_file()}
         listed = self.report["files"].items()
-        return [name for name, sha in listed if name not in present or _sha(present[name]) != sha]
+        return [n for n, sha in listed if not _holds(self.path, n) or _sha(self.path / n) != sha]
 
     def runner(self, threads: int | None = None) -> Runner:
         target = get_target(self.report["target"])
@@ -79,7 +78,7 @@ class Artifact:
 
 def seal(folder: Path, report: Report) -> Report:
     """Writes report.json, with a checksum for each other file."""
-    files = {path.name: _sha(path) for path in sorted(folder.iterdir())}
+    files = {name: _sha(folder / name) for name in _files(folder)}
     sealed = {"format_version": FORMAT_VERSION, **report, "files": files}
     (folder / REPORT_FILE).write_text(json.dumps(sealed, indent=2) + "\n", encoding="utf-8")
     return sealed
@@ -108,20 +107,43 @@ def staged(destination: Path, source: Path | None) -> Iterator[Path]:
 
 def _replace_files(folder: Path, destination: Path) -> None:
     """Moves the files in one by one, so that those the user keeps there are never touched."""
-    owned, present = _owned(destination), set(os.listdir(destination))
-    fresh = set(os.listdir(folder))
-    contested = fresh & present - owned
-    if foreign := sorted(
-        n for n in contested if not filecmp.cmp(folder / n, destination / n, False)
-    ):
+    owned, fresh = _owned(destination), set(_files(folder))
+    obstacles = {_obstacle(name, folder, destination) for name in fresh - owned}
+    if foreign := sorted(filter(None, obstacles)):
         raise InputError(
             f"{destination} holds {', '.join(foreign)}, which orbitalc did not write or which "
             "changed since; move or delete that, or choose another folder"
         )
     for name in sorted(fresh, key=lambda name: name == REPORT_FILE):
+        (destination / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).replace(destination / name)
     for name in owned - fresh:
         (destination / name).unlink()
+        for parent in Path(name).parents[:-1]:
+            with suppress(OSError):  # it is not empty
+                (destination / parent).rmdir()
+
+
+def _obstacle(name: str, folder: Path, destination: Path) -> str | None:
+    """What is in the way of a new file: another file, or anything but a folder above it."""
+    for parent in Path(name).parents[:-1]:
+        path = destination / parent
+        if path.is_symlink() or path.is_file():
+            return parent.as_posix()
+    path = destination / name
+    return name if path.exists() and not filecmp.cmp(folder / name, path, False) else None
+
+
+def _files(folder: Path) -> list[str]:
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return sorted(path.relative_to(folder).as_posix() for path in paths)
+
+
+def _holds(folder: Path, name: str) -> bool:
+    """A report may be a stranger's, so a name that leads out of the folder names no file."""
+    path = folder.resolve() / name
+    inside = "\0" not in name and not Path(name).is_absolute()
+    return inside and path.parent.resolve() == path.parent and path.is_file()
 
 
 def _owned(folder: Path) -> set[str]:

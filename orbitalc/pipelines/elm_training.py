@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from orbitalc.data import Provenance, Trials
-from orbitalc.data.fingerprints import digests
 from orbitalc.data.preprocessing import level_of
 from orbitalc.errors import InputError
 from orbitalc.export import save_graph
@@ -37,7 +36,7 @@ def train_elm_into(
     classes = tuple(dict.fromkeys(names.values()))
     known = Provenance(None, classes, names, simulated=trials.simulated)
     frames, labels = known.inputs(training, shape), training.label_indices(classes)
-    known = replace(known, digests=digests(frames), level=level_of(frames))
+    known = replace(known.learning(frames), level=level_of(frames))
     test_frames, test_labels = known.inputs(test, shape), test.label_indices(classes)
 
     def show(epoch: int, mistakes: float) -> None:

@@ -12,6 +12,7 @@ from orbitalc.errors import InputError
 from orbitalc.graph import FLOAT32, Array, Constant
 from orbitalc.ops import Conv, Pool, Window
 from orbitalc.ops.term import Term
+from orbitalc.splr.layer import HiddenLayer
 from orbitalc.splr.settings import MOST_UNITS, Settings
 
 # Strokes are best seen by filters that seldom fire, and textures by those that often do.
@@ -48,17 +49,12 @@ class Image:
 
 
 @dataclass(frozen=True, eq=False)
-class ConvLayer:
+class ConvLayer(HiddenLayer):
     """A filter adds the first half of its taps and subtracts the rest.
 
     `pattern` is filters x taps, of places in a window of rows x columns x channels. A unit is 1 if
     its filter reaches its threshold anywhere in its block. Units go by block, then by filter.
     """
-
-    settings: Settings
-    shape: tuple[int, ...]
-    pattern: Array
-    thresholds: Array
 
     @classmethod
     def fit(

@@ -17,6 +17,7 @@ from orbitalc.graph import FLOAT32, Array, Constant
 from orbitalc.ops import Linear
 from orbitalc.ops.term import Term
 from orbitalc.splr.byte_product import WIDEST_WEIGHT_BITS, byte_product
+from orbitalc.splr.layer import HiddenLayer
 from orbitalc.splr.settings import Settings
 
 # Bit n + DEGREE is bit n XOR bit n + TAP. The polynomial is primitive.
@@ -35,13 +36,8 @@ def lfsr_stream(start: Array, count: int) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class DenseLayer:
+class DenseLayer(HiddenLayer):
     """A unit is 1 if its sum is at least its threshold. `pattern` is the register's first bits."""
-
-    settings: Settings
-    shape: tuple[int, ...]
-    pattern: Array
-    thresholds: Array
 
     @classmethod
     def fit(
@@ -49,9 +45,12 @@ class DenseLayer:
     ) -> DenseLayer:
         """Each unit's boundary passes between a few of the frames, so no unit is stuck."""
         pattern = np.append(random.integers(2, size=DEGREE - 1), 1)
-        sums = cls(settings, shape, pattern, np.zeros(settings.units))._sums(levels)
+        layer = cls(settings, shape, pattern, np.zeros(settings.units))
+        sums = layer._sums(levels)
         rows = random.integers(len(sums), size=(_BLENDED_FRAMES, settings.units))
-        return cls(settings, shape, pattern, np.rint(np.take_along_axis(sums, rows, 0).mean(0)))
+        # In place, because a new layer would generate the weights again.
+        layer.thresholds[:] = np.rint(np.take_along_axis(sums, rows, 0).mean(0))
+        return layer
 
     def __post_init__(self) -> None:
         if (inputs := math.prod(self.shape)) * self.units > _MOST_WEIGHTS:

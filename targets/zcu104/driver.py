@@ -61,8 +61,7 @@ class Core:
 
     def learn(self, frames: Any, numbers: np.ndarray) -> np.ndarray:
         """The same with the classes' numbers. A frame whose number is -1 is only answered."""
-        if len(numbers) != len(frames):
-            raise ValueError(f"there are {len(frames)} frames, but {len(numbers)} labels")
+        require_labels(frames, numbers)
         return self._results(frames, numbers.astype(np.uint32))[:, -1] & _ANSWER_MASK
 
     @property
@@ -126,15 +125,25 @@ def packed(frames: Any, layout: Mapping[str, np.ndarray]) -> np.ndarray:
     if frames.shape[1:] not in (shape, (np.prod(shape),)) or frames.dtype.kind not in "fiub":
         raise ValueError(f"the core takes a batch of frames of shape {shape}: {frames.shape}")
     flat = frames.reshape(len(frames), np.prod(shape)).astype(np.float32)
-    if not np.isfinite(flat).all():
-        raise ValueError("a frame holds NaN or infinity")
+    require_finite(flat)
     ratio = np.abs(flat).mean() / layout["level"] if flat.size >= _FEWEST_VALUES else 0
     if ratio and not 1 / _WILD_SCALE < ratio < _WILD_SCALE:
         raise ValueError(f"the frames have {ratio:.2g} times the scale of the training frames")
-    levels = (flat * layout["gain"] + layout["offset"]).clip(0, layout["top"])
+    with np.errstate(over="ignore"):
+        levels = (flat * layout["gain"] + layout["offset"]).clip(*layout["ends"].tolist())
     # In `order`, the place past the end stands for padding.
-    padded = np.pad(np.rint(levels).astype(np.uint8), ((0, 0), (0, 1)))
-    return padded.take(layout["order"], 1)
+    padded = np.pad(np.rint(levels).astype(layout["ends"].dtype), ((0, 0), (0, 1)))
+    return padded.take(layout["order"], 1).view(np.uint8)
+
+
+def require_finite(frames: np.ndarray) -> None:
+    if not np.isfinite(frames).all():
+        raise ValueError("a frame holds NaN or infinity")
+
+
+def require_labels(frames: Any, numbers: np.ndarray) -> None:
+    if len(numbers) != len(frames):
+        raise ValueError(f"there are {len(frames)} frames, but {len(numbers)} labels")
 
 
 def class_numbers(labels: Any, layout: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -3,58 +3,28 @@
 from __future__ import annotations
 
 import copy
-import math
 import os
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from orbitalc.data import Provenance, as_batch
-from orbitalc.data.labels import as_labels
 from orbitalc.data.preprocessing import require_level
-from orbitalc.errors import CheckError, InputError
+from orbitalc.errors import CheckError
 from orbitalc.export import check_destination, save_graph
 from orbitalc.graph import FLOAT32, Array
-from orbitalc.splr.conv import ConvLayer
 from orbitalc.splr.model import Elm
-from orbitalc.splr.storage import identity, stored_graph
+from orbitalc.splr.storage import stored_graph
 from orbitalc.targets.base import Runner
-from orbitalc.targets.zcu104.design import BEAT_BYTES, Design
-from orbitalc.targets.zcu104.driver import Core, class_numbers
+from orbitalc.targets.zcu104.design import Design
+from orbitalc.targets.zcu104.driver import Core, class_numbers, require_finite, require_labels
+from orbitalc.targets.zcu104.layout import as_input_error, layout_of
 from orbitalc.targets.zcu104.simulator import SimulatedBus, has_verilator
 
 _CHECKED_FRAMES = 256
-
-
-def layout_of(design: Design, provenance: Provenance) -> dict[str, Any]:
-    """What the driver must know."""
-    elm, (rows, beats), size = design.elm, design.rows, math.prod(design.elm.layer.shape)
-    places = np.arange(size)
-    if isinstance(elm.layer, ConvLayer):
-        places = elm.layer.image.channels_last(places)
-    order = np.full((rows, beats * BEAT_BYTES), size)
-    order[:, : size // rows] = places.reshape(rows, -1)
-    classes = provenance.classes or tuple(map(str, range(elm.classes)))
-    names = {**provenance.class_names, **{name: name for name in classes}}
-    facts = {
-        "identity": identity(elm),
-        "shape": elm.layer.shape,
-        "gain": elm.levels.gain,
-        "offset": elm.levels.offset,
-        "top": np.float32(elm.levels.top),
-        "level": provenance.level or np.inf,
-        "order": order.ravel(),
-        "units": elm.layer.units,
-        "score_unit": elm.settings.score_unit,
-        "classes": as_labels(classes, provenance.label_kind),
-        "labels": list(names),
-        "numbers": [classes.index(name) for name in names.values()],
-    }
-    return {name: np.asarray(value) for name, value in facts.items()}
 
 
 class SplrRunner(Runner):
@@ -80,13 +50,11 @@ class SplrRunner(Runner):
     def partial_fit(self, X: ArrayLike, y: ArrayLike) -> Array:
         """Learns in the order given. Returns each frame's class as answered before learning it."""
         frames = self._checked(as_batch(X, self.input_shape))
-        try:
+        with as_input_error():
             numbers = class_numbers(y, self._layout)
-        except ValueError as error:
-            raise InputError(str(error)) from None
-        if len(numbers) != len(frames):
-            raise InputError(f"there are {len(frames)} frames, but {len(numbers)} labels")
+            require_labels(frames, numbers)
         with self._lock:
+            self._provenance = self._provenance.learning(frames)
             return self._layout["classes"][(self.core or self._elm).learn(frames, numbers)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -117,7 +85,7 @@ class SplrRunner(Runner):
         return self._elm
 
     def _checked(self, frames: Array) -> Array:
-        if not np.isfinite(frames).all():
-            raise InputError("a frame holds NaN or infinity")
+        with as_input_error():
+            require_finite(frames)
         require_level(frames, self._provenance.level, "the frames")
         return frames

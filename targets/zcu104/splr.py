@@ -21,8 +21,9 @@ from orbitalc.splr.storage import identity, stored_elm
 from orbitalc.targets.base import MODEL_FILE, Availability, Emitted, Job, Runner, Target
 from orbitalc.targets.zcu104 import driver
 from orbitalc.targets.zcu104.design import Design
+from orbitalc.targets.zcu104.layout import layout_of
 from orbitalc.targets.zcu104.reports import read_reports
-from orbitalc.targets.zcu104.runner import SplrRunner, layout_of
+from orbitalc.targets.zcu104.runner import SplrRunner
 from orbitalc.targets.zcu104.simulator import SimulatedBus, has_verilator
 from orbitalc.targets.zcu104.synthesis import count_cells
 from orbitalc.targets.zcu104.verilog import TOP, verilog_files
