@@ -14,6 +14,7 @@ _GROUP = "orbitalc.targets"
 _BUILT_IN = {
     "onnx": "orbitalc.targets.onnx_runtime:OnnxTarget",
     "cpu": "orbitalc.targets.cpu.target:CpuTarget",
+    "cuda": "orbitalc.targets.cuda.target:CudaTarget",
     "jetson-fp16": "orbitalc.targets.jetson.target:JetsonFp16Target",
     "zcu104-splr": "orbitalc.targets.zcu104.splr:SplrTarget",
 }

@@ -36,6 +36,7 @@ class Emitted:
 
     details: Mapping[str, Any] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    tolerance: float = 0.0  # if this build needs more than its target's
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,14 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import platformdirs
+
+from orbitalc import __path__ as core
+from orbitalc.passes import __path__ as passes
+from orbitalc.targets import __path__ as targets
 
 
 def cache_folder(kind: str) -> Path:
@@ -31,3 +36,11 @@ def cached_file(
             for file in build(Path(scratch)):
                 file.replace(wanted.with_suffix(file.suffix))
     return wanted
+
+
+@cache
+def generator_digest() -> str:
+    """Changes with orbitalc's own source, so that the cache never serves older code."""
+    files = [path for root in (core, passes, targets) for path in sorted(Path(root[0]).rglob("*"))]
+    kinds = ".py", ".c", ".h", ".cu", ".cuh"
+    return hashlib.sha256(b"".join(x.read_bytes() for x in files if x.suffix in kinds)).hexdigest()

@@ -19,7 +19,7 @@ from tests.support import ZOO, Net, assert_close, signed_trials
 
 torch = pytest.importorskip("torch")
 
-NATIVE, TORCH = Engine(1, None), Engine(1, "cpu")
+NATIVE, TORCH = Engine(1, "cpu", compiled=True), Engine(1, "cpu", compiled=False)
 
 
 def gradients(graph, engine, trials):

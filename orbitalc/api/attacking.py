@@ -58,7 +58,7 @@ def attack(
     threads : int
         The default is every core.
     device : str
-        `cpu` runs compiled C. Any other device, such as `cuda`, runs through PyTorch.
+        `cpu` runs compiled C, and `cuda` or `cuda:N` compiled CUDA. Any other runs through PyTorch.
     example_input : array or tensor
         A batch in the shape that the model takes, if `X` is not one.
     """

@@ -11,6 +11,7 @@ from orbitalc.analysis.signals import probe_trials
 from orbitalc.api.arguments import PathLike, reading_of
 from orbitalc.data import Data
 from orbitalc.data.reading import READING_OPTIONS
+from orbitalc.devices import using
 from orbitalc.errors import InputError
 from orbitalc.passes.prune import Budget
 from orbitalc.pipelines.artifact import Artifact, Report, seal, staged
@@ -47,6 +48,7 @@ def compile(
     recipe: str = "default",
     seed: int = 0,
     epochs: int | None = None,
+    device: str = "cpu",
     progress: bool = True,
     output: PathLike | None = None,
     input_shape: Sequence[int] | None = None,
@@ -76,7 +78,7 @@ def compile(
         `auto` chooses if there are labels.
     eps : float
         The size of those attacks, as in `evaluate`.
-    recipe, seed, epochs, progress
+    recipe, seed, epochs, device, progress
         As in `train`, for the recovery.
     output : path
         The artifact's folder. The default is `build/MODEL-TARGET`.
@@ -95,7 +97,11 @@ def compile(
     trials = loaded.training_inputs() if loaded else probe_trials(source.graph, _PROBES)
     destination = Path("build", f"{source.name}-{target}") if output is None else Path(output)
     job = Job(source.name, destination, trials, data is not None, options)
-    with staged(destination, source.path) as folder, epoch_bar("Recovering", progress) as bar:
+    with (
+        using(device),
+        staged(destination, source.path) as folder,
+        epoch_bar("Recovering", progress) as bar,
+    ):
         plan = PruningPlan(
             budget,
             recover,

@@ -9,6 +9,7 @@ from typing import Any
 from orbitalc.api.arguments import PathLike
 from orbitalc.data import Data, Reading, Trials, load_trials
 from orbitalc.data.reading import READING_OPTIONS
+from orbitalc.devices import CPU, using
 from orbitalc.errors import InputError
 from orbitalc.export import check_destination
 from orbitalc.graph import Array
@@ -37,6 +38,7 @@ def train(
     epochs: int | None = None,
     band: Sequence[float] | None = None,
     holdout: float = 0.0,
+    device: str = "cpu",
     progress: bool = True,
     **options: Any,
 ) -> TrainedModel:
@@ -62,6 +64,8 @@ def train(
         Replaces the recipe's band-pass, in Hz. `()` adds no filter.
     holdout : float
         For data with one session, the share at its end to keep for testing.
+    device : str
+        `cpu`, or a GPU as PyTorch names it, such as `cuda`.
     progress : bool
         Whether to show a bar on stderr.
     **options
@@ -79,9 +83,11 @@ def train(
         return trials
 
     if architecture != ELM_ARCHITECTURE:
-        with epoch_bar("Training", progress) as bar:
+        with using(device), epoch_bar("Training", progress) as bar:
             learning = Learning.choose(recipe, seed, epochs, bar)
             return TrainedModel(path, train_into(path, architecture, read(options), band, learning))
+    if device != CPU:
+        raise InputError(f"{ELM_ARCHITECTURE} learns on the CPU; leave out the device")
     if band:
         raise InputError(f"{ELM_ARCHITECTURE} takes frames as they are; leave out the band")
     reading = {name: options.pop(name) for name in READING_OPTIONS & set(options)}

@@ -10,6 +10,7 @@ from typing import Any
 from orbitalc.api.arguments import PathLike
 from orbitalc.data import Data, Reading
 from orbitalc.data.reading import READING_OPTIONS
+from orbitalc.devices import using
 from orbitalc.pipelines.decoder_training import Learning, with_holdout
 from orbitalc.pipelines.model_data import ModelData
 from orbitalc.pipelines.source import check_import, open_source
@@ -37,6 +38,7 @@ def search(
     seed: int = 0,
     epochs: int | None = None,
     holdout: float = 0.0,
+    device: str = "cpu",
     workers: int | None = None,
     scheduler: str | None = None,
     progress: bool = True,
@@ -56,7 +58,7 @@ def search(
         The default is `build/MODEL-search`. A search resumes from what the folder holds.
     target : str
         Where latency is measured. The default is `cpu`, or `onnx` without a C compiler.
-    recipe, seed, epochs, holdout
+    recipe, seed, epochs, holdout, device
         As in `train`.
     workers, scheduler, progress
         As in `study`. Without Dask, the default is this process alone.
@@ -83,7 +85,11 @@ def search(
     exploring = Search(source.name, source.graph, loaded, procedure, learning)
     recorded = {name: getattr(reading, name) for name in sorted(READING_OPTIONS & given.keys())}
     recorded |= {"recipe": learning.recipe.name, "seed": seed, "epochs": epochs, "holdout": holdout}
-    with open_workers(workers, scheduler) as pool, JobProgress(None, progress).watching() as watch:
+    with (
+        using(device),
+        open_workers(workers, scheduler) as pool,
+        JobProgress(None, progress).watching() as watch,
+    ):
         result = exploring.run(Engine(pool, out.store, watch), out.store, recorded)
     with out.publishing(result) as staged:
         exploring.write_models(staged)
@@ -96,6 +102,7 @@ def study(
     file: PathLike,
     *,
     output: PathLike | None = None,
+    device: str = "cpu",
     workers: int | None = None,
     scheduler: str | None = None,
     progress: bool = True,
@@ -108,9 +115,11 @@ def study(
     ----------
     output : path
         The default is `build/STUDY`. A study resumes from what the folder holds.
+    device : str
+        Where each worker trains and attacks, as in `train`.
     workers : int
         The size of the local Dask cluster. The default is one for each core that has a gigabyte
-        of memory. 1 runs in this process and needs no Dask.
+        of memory, and at most 4 on a GPU. 1 runs in this process and needs no Dask.
     scheduler : str
         The address of a running Dask scheduler, to use in place of a local cluster.
     progress : bool
@@ -125,7 +134,7 @@ def study(
         failures.append(failure)
         status.say(describe_failure(failure))
 
-    with open_workers(workers, scheduler) as pool, status.watching() as watch:
+    with using(device), open_workers(workers, scheduler) as pool, status.watching() as watch:
         outcomes = Engine(pool, out.store, watch).run(study_tasks(plan, fail))
     result = conclude(plan, outcomes, failures, out.store)
     with out.publishing(result) as staged:

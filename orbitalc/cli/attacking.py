@@ -10,6 +10,7 @@ import click
 import orbitalc
 from orbitalc.cli.options import (
     data_options,
+    device_option,
     input_shape_option,
     json_option,
     show,
@@ -47,7 +48,7 @@ def _parse_radii(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) 
 @split_option
 @click.option("--seed", default=0, metavar="N", help="The same seed gives the same result.")
 @click.option("--threads", type=int, metavar="N", help="Default: every core.")
-@click.option("--device", default="cpu", metavar="NAME", help="cpu, or a GPU as PyTorch names it.")
+@device_option
 @input_shape_option
 @click.option("-o", "--output", metavar="CSV", help="Default: build/MODEL-evaluation.csv.")
 @json_option

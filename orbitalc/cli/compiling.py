@@ -20,7 +20,7 @@ from orbitalc.cli.options import (
 
 @click.command("compile")
 @click.argument("model")
-@click.option("--target", required=True, help="onnx, cpu, jetson-fp16 or zcu104-splr.")
+@click.option("--target", required=True, help="onnx, cpu, cuda, jetson-fp16 or zcu104-splr.")
 @click.option("--prune", default=0.0, metavar="R", help="Share of each group's filters to remove.")
 @click.option(
     "--width",
@@ -41,6 +41,8 @@ from orbitalc.cli.options import (
 @eps_option
 @learning_options
 @click.option("--cpu", metavar="NAME", help="native, avx512, avx2, sse, neon or cortex-m.")
+@click.option("--gpu", metavar="NAME", help="CUDA: native, orin, a100 or h100.")
+@click.option("--storage", metavar="TYPE", help="CUDA: fp32 (the default) or fp16.")
 @click.option("--cycles", type=int, metavar="N", help="FPGA: the most cycles for a frame.")
 @click.option("--luts", type=int, metavar="N", help="FPGA: refuse a core of more LUTs.")
 @click.option("--clock-mhz", type=float, metavar="F", help="FPGA: the clock. Default: 224.")

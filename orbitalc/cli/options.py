@@ -77,10 +77,14 @@ def data_options(purpose: str, required: bool = False) -> Decorator:
     )
 
 
+device_option = click.option(
+    "--device", default="cpu", metavar="NAME", help="Train and attack on: cpu, cuda or cuda:N."
+)
 learning_options = _together(
     click.option("--recipe", default="default", metavar="NAME", help="default or paper."),
     click.option("--seed", default=0, metavar="N", help="The same seed gives the same model."),
     click.option("--epochs", type=int, metavar="N", help="Train for N epochs, not the recipe's."),
+    device_option,
 )
 eps_option = click.option(
     "--eps", default=0.005, show_default=True, metavar="E", help="The size of the attacks."

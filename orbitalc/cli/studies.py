@@ -10,6 +10,7 @@ import click
 import orbitalc
 from orbitalc.cli.options import (
     data_options,
+    device_option,
     eps_option,
     holdout_option,
     input_shape_option,
@@ -83,6 +84,7 @@ def search_command(as_json: bool, **settings: Any) -> None:
 
 @click.command("study")
 @click.argument("file", metavar="STUDY.toml")
+@device_option
 @_workers
 @_scheduler
 @click.option("-o", "--output", metavar="DIR", help="Default: build/STUDY. It resumes from there.")

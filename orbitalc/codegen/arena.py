@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from orbitalc.loops.nest import Buffer, Program
@@ -16,18 +17,22 @@ class Arena:
 
 
 def plan_arena(program: Program) -> Arena:
-    lifetimes = _lifetimes(program)
+    return pack(_lifetimes(program), lambda buffer: buffer.size)
+
+
+def pack(lifetimes: Mapping[Buffer, tuple[int, int]], floats: Callable[[Buffer], int]) -> Arena:
+    """A lifetime is the first and the last moment at which a buffer is needed."""
     placed: dict[Buffer, int] = {}
-    for buffer in sorted(lifetimes, key=lambda buffer: -buffer.size):
+    for buffer in sorted(lifetimes, key=floats, reverse=True):
         first, last = lifetimes[buffer]
         rivals = [b for b in placed if lifetimes[b][0] <= last and first <= lifetimes[b][1]]
         offset = 0
         for rival in sorted(rivals, key=placed.__getitem__):
-            if offset + buffer.size > placed[rival]:
-                offset = max(offset, placed[rival] + rival.size + -rival.size % ALIGNMENT)
+            if offset + floats(buffer) > placed[rival]:
+                offset = max(offset, placed[rival] + floats(rival) + -floats(rival) % ALIGNMENT)
         placed[buffer] = offset
     # Transposing loads may read a few floats past a buffer, and then discard them.
-    size = max((offset + buffer.size for buffer, offset in placed.items()), default=0) + 4
+    size = max((offset + floats(buffer) for buffer, offset in placed.items()), default=0) + 4
     return Arena(placed, size + -size % ALIGNMENT)
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from orbitalc.codegen.c_syntax import c_call, c_float, c_sum
 from orbitalc.codegen.tiling import Tiling, runs_of_four
 from orbitalc.graph import Array
 from orbitalc.loops.nest import (
@@ -25,8 +26,6 @@ from orbitalc.loops.nest import (
     Number,
     walk,
 )
-
-_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 # Where one copy of the unrolled body lies in its tile.
 Point = Mapping[Axis, int]
@@ -53,19 +52,6 @@ def render_kernel(
     kernel: Kernel, shared: Sequence[Axis], tiling: Tiling, constants: Mapping[Buffer, Array]
 ) -> Function:
     return _Renderer(kernel, shared, tiling, constants).render()
-
-
-def c_float(value: float) -> str:
-    with np.errstate(over="ignore"):
-        single = np.float32(value)
-    if np.isfinite(single):
-        return f"{single!s}f"
-    return '__builtin_nanf("")' if np.isnan(single) else f"{'-' * (value < 0)}__builtin_inff()"
-
-
-def c_sum(terms: Sequence[tuple[str, int]], offset: int = 0) -> str:
-    parts = [name if step == 1 else f"{name} * {step}" for name, step in terms if step]
-    return " + ".join([*parts, str(offset)] if offset or not parts else parts)
 
 
 class _Renderer:
@@ -151,7 +137,7 @@ class _Renderer:
                 if start + stride > inner.extent:  # some lanes were counted already, or are empty
                     lanes = start - offsets[way], inner.extent - offsets[way]
                     value = f"keep_lanes({value}, {lanes[0]}, {lanes[1]}, {neutral})"
-                self.line(f"{total} = {_call(fold.function, [total, value])};")
+                self.line(f"{total} = {c_call(fold.function, [total, value])};")
 
         with ExitStack() as nest:
             for axis in outer:
@@ -167,9 +153,9 @@ class _Renderer:
         results = []
         for (total, *others), first in zip(totals, firsts, strict=True):
             for other in others:
-                self.line(f"{total} = {_call(fold.function, [total, other])};")
+                self.line(f"{total} = {c_call(fold.function, [total, other])};")
             whole_vector = f"{fold.function}_across({total})"
-            results.append(self.define(_call(fold.function, [first, whole_vector])))
+            results.append(self.define(c_call(fold.function, [first, whole_vector])))
         return results
 
     def _parameter(self, argument: Load, written: bool = False) -> str:
@@ -245,7 +231,7 @@ class _Block:
         assert isinstance(expr, Call)
         if (expr, at) not in self.values:
             arguments = [self.value(argument, at) for argument in expr.arguments]
-            self.values[expr, at] = self.out.define(_call(expr.function, arguments))
+            self.values[expr, at] = self.out.define(c_call(expr.function, arguments))
         return self.values[expr, at]
 
     def _load(self, load: Load, offset: int) -> str:
@@ -323,9 +309,3 @@ class _Block:
 
 def _points(offsets: Mapping[Axis, list[int]]) -> list[Point]:
     return [dict(zip(offsets, at, strict=True)) for at in itertools.product(*offsets.values())]
-
-
-def _call(function: str, arguments: Sequence[str]) -> str:
-    if function in _OPERATORS:
-        return f" {_OPERATORS[function]} ".join(arguments)
-    return f"vec_{function}({', '.join(arguments)})"

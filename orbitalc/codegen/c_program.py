@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from orbitalc.codegen.arena import ALIGNMENT, plan_arena
-from orbitalc.codegen.c_kernel import Function, c_sum, render_kernel
+from orbitalc.codegen.c_kernel import Function, render_kernel
+from orbitalc.codegen.c_syntax import c_comment, c_sum
 from orbitalc.codegen.machine import Machine
 from orbitalc.codegen.tiling import choose_tiling
 from orbitalc.graph import FLOAT32, Array
@@ -36,11 +36,6 @@ def render_program(
 def port_names(program: Program) -> dict[Buffer, str]:
     inputs = {buffer: f"input{at or ''}" for at, buffer in enumerate(program.inputs)}
     return inputs | {buffer: f"output{at}" for at, buffer in enumerate(program.outputs)}
-
-
-def c_comment(text: str) -> str:
-    """Text from a user's file, reduced to characters that cannot end or continue a comment."""
-    return re.sub(r"[^A-Za-z0-9_./:=, -]", "_", text)[:100]
 
 
 class _ProgramRenderer:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from orbitalc.codegen.machine import Machine
 from orbitalc.codegen.striped_conv import choose_plan, lower_striped
 from orbitalc.graph import Graph, Node
@@ -18,21 +20,33 @@ _SPECTRA_BYTES, _LEAST_GROWTH = 20 * 2**20, 1.5
 
 
 def lower(graph: Graph, machine: Machine) -> Program:
-    loops = Lowering(machine.lanes)
-    inputs = tuple(Buffer(node.size, "input") for node in graph.inputs)
-    for node, buffer in zip(graph.inputs, inputs, strict=True):
-        loops.tensors[node] = View.dense(buffer, node.shape)
-    fused = _fused_nodes(graph)
+    """For a CPU, where long convolutions have faster forms than their operator's own."""
     kernels = sum(
         node.constants[0].array.nbytes for node in graph.nodes if isinstance(node.op, Conv)
     )
     growth = max(_SPECTRA_BYTES / max(kernels, 1), _LEAST_GROWTH)
+
+    def faster(node: Node, loops: Lowering) -> Formula | None:
+        if not isinstance(node.op, Conv):
+            return None
+        plan = choose_plan(node, machine, _pooling(graph, node), growth)
+        return lower_striped(node, plan, loops) if plan else None
+
+    return lower_with(graph, Lowering(machine.lanes), faster)
+
+
+def lower_with(
+    graph: Graph,
+    loops: Lowering,
+    faster: Callable[[Node, Lowering], Formula | None] = lambda node, loops: None,
+) -> Program:
+    inputs = tuple(Buffer(node.size, "input") for node in graph.inputs)
+    for node, buffer in zip(graph.inputs, inputs, strict=True):
+        loops.tensors[node] = View.dense(buffer, node.shape)
+    fused = _fused_nodes(graph)
     for node in graph.nodes:
         loops.label = graph.names[node]
-        plan = isinstance(node.op, Conv) and choose_plan(
-            node, machine, _pooling(graph, node), growth
-        )
-        tensor = lower_striped(node, plan, loops) if plan else node.op.lower(node, loops)
+        tensor = faster(node, loops) or node.op.lower(node, loops)
         loops.tensors[node] = tensor
         if node not in fused or (
             isinstance(tensor, Formula) and len(walk([tensor.expr])) > _LARGEST_FORMULA

@@ -15,10 +15,16 @@ Array = NDArray[Any]
 def as_batch(trials: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.float32]:
     """The trials as contiguous float32 of the given shape each. Axes of size 1 may differ."""
     array = real_numbers(trials)
-    if [n for n in array.shape[1:] if n != 1] != [n for n in shape if n != 1] or not array.ndim:
-        wanted = " x ".join(map(str, ("trials", *shape)))
-        raise InputError(f"the model takes {wanted}, but the array has shape {array.shape}")
+    require_shape(array.shape, shape)
     return np.ascontiguousarray(array, np.float32).reshape(len(array), *shape)
+
+
+def require_shape(given: tuple[int, ...], shape: tuple[int, ...]) -> None:
+    if given[1:] == shape and given:
+        return
+    if [n for n in given[1:] if n != 1] != [n for n in shape if n != 1] or not given:
+        wanted = " x ".join(map(str, ("trials", *shape)))
+        raise InputError(f"the model takes {wanted}, but the array has shape {given}")
 
 
 def real_numbers(trials: ArrayLike) -> Array:

@@ -34,6 +34,9 @@ _LINE, _CACHE_SETS, _WAYS = 16, 64, 6
 
 
 class Lowering:
+    # How many folds the renderer can run side by side, so that pooling joins a convolution.
+    most_folds = 0
+
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         self.tensors: dict[Value, Tensor] = {}
@@ -70,16 +73,19 @@ class Lowering:
         """Scratch space whose rows along `inner` are aligned at their element `lead`."""
         if not shape:
             return View(Buffer(1), (), ())
-        pitch, offset = shape[inner], 0
-        if pitch >= self.lanes:
-            offset = -lead % self.lanes
-            pitch += -pitch % self.lanes
-            # Rows a multiple of 1 KiB apart would compete for the same cache sets.
-            pitch += self.lanes * (pitch % 256 == 0)
+        pitch, offset = self.row_layout(shape[inner], lead)
         outer = replaced(shape, inner, 1)
         strides = tuple(pitch * math.prod(outer[dim + 1 :]) for dim in range(len(shape)))
         buffer = Buffer(offset + pitch * math.prod(outer))
         return View(buffer, shape, replaced(strides, inner, 1), offset)
+
+    def row_layout(self, length: int, lead: int) -> tuple[int, int]:
+        """The distance between rows, and where the first one starts."""
+        if length < self.lanes:
+            return length, 0
+        pitch = length + -length % self.lanes
+        # Rows a multiple of 1 KiB apart would compete for the same cache sets.
+        return pitch + self.lanes * (pitch % 256 == 0), -lead % self.lanes
 
     def store(self, tensor: Tensor, target: View) -> None:
         """Writes the tensor to `target`, which must have room for a formula's overhang."""
@@ -118,6 +124,13 @@ class Lowering:
             if math.prod(border.shape):
                 self.store(replace(border.formula(), expr=Number(fill)), border)
         return whole
+
+    def reshaped(self, value: Value, shape: Shape) -> Tensor:
+        if view := self.view(value).reshaped(shape):
+            return view
+        buffer = Buffer(math.prod(shape))
+        self.store(self.view(value), View.dense(buffer, value.shape))
+        return View.dense(buffer, shape)
 
     def spread(self, view: View) -> View:
         """The view, copied if a column of it would overflow a cache set.

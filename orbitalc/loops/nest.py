@@ -135,7 +135,10 @@ class Call(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Fold(Expr):
-    """`start` and `body` over `axes`, combined by add, max or min. A kernel holds at most one."""
+    """`start` and `body` over `axes`, combined by add, max or min.
+
+    All the folds in a kernel have the same axes. On a CPU, a kernel holds at most one.
+    """
 
     function: str
     axes: tuple[Axis, ...]
@@ -188,13 +191,15 @@ def walk(roots: Iterable[Expr], into_folds: bool = True) -> list[Expr]:
 
 
 def substitute(root: Expr, axis: Axis, value: Affine) -> Expr:
-    """`root`, which holds no fold, with `value` in place of `axis`."""
+    """`root` with `value` in place of `axis`, which it does not fold."""
     new: dict[Expr, Expr] = {}
     for expr in walk([root]):
         if isinstance(expr, Load):
             new[expr] = Load(expr.buffer, expr.address.replacing(axis, value))
         elif isinstance(expr, Call):
             new[expr] = Call(expr.function, tuple(new[operand] for operand in expr.arguments))
+        elif isinstance(expr, Fold):
+            new[expr] = Fold(expr.function, expr.axes, *(new[part] for part in expr.operands))
         else:
             new[expr] = expr
     return new[root]
@@ -225,9 +230,13 @@ class Kernel:
         loads = [expr for expr in self.expressions if isinstance(expr, Load)]
         return [store.target for store in self.stores] + loads
 
+    @cached_property
+    def folds(self) -> list[Fold]:
+        return [expr for expr in self.expressions if isinstance(expr, Fold)]
+
     @property
     def fold(self) -> Fold | None:
-        return next((expr for expr in self.expressions if isinstance(expr, Fold)), None)
+        return self.folds[0] if self.folds else None
 
 
 @dataclass(frozen=True)

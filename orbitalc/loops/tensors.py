@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 
 from orbitalc.graph import Shape
 from orbitalc.loops.nest import (
@@ -15,6 +16,7 @@ from orbitalc.loops.nest import (
     Fold,
     Kernel,
     Load,
+    call,
     fold,
     index_over,
     loop,
@@ -121,20 +123,46 @@ class Formula:
         inner = axes.index(self.inner) if self.inner in axes else len(axes) - 1
         return replace(self, shape=shape, index=index, inner=inner)
 
-    def pooled(self, function: str, dim: int, window: int) -> Formula | None:
-        """Folds each run of `window` elements along `dim`, if the loops divide that way."""
+    def merged(self, shape: Shape) -> Formula | None:
+        """The same elements in `shape`, if that only joins neighbouring dimensions."""
+        dims = [dim for dim, size in enumerate(self.shape) if size > 1]
+        index, inner = list[Affine](), len(shape) - 1
+        for size in shape:
+            position, length = Affine(), 1
+            while length < size:
+                dim = dims.pop(0)
+                position = position * self.shape[dim] + self.index[dim]
+                length, inner = length * self.shape[dim], len(index) if dim == self.inner else inner
+            if length > size:
+                return None
+            index.append(position)
+        return replace(self, shape=shape, index=tuple(index), inner=inner)
+
+    def pooled(self, function: str, dim: int, window: int, most_folds: int = 0) -> Formula | None:
+        """Folds each run of `window` elements along `dim`, if the loops divide that way.
+
+        Folds do not nest. A formula that has some is repeated for each element of the run, if that
+        makes no more than `most_folds`.
+        """
         position = self.index[dim]
         fine = [axis for axis, step in position.terms if step % window]
-        if self.folds or len(fine) != 1 or position.step(fine[0]) != 1 or fine[0] in self.shared:
+        if len(fine) != 1 or position.step(fine[0]) != 1 or fine[0] in self.shared:
+            return None
+        if len(self.folds) * window > most_folds:
             return None
         run, tap = loop(fine[0].extent // window), loop(window)
+        if self.folds:
+            copies = [substitute(self.expr, fine[0], run * window + at) for at in range(window)]
+            expr = reduce(partial(call, function), copies)
+        else:
+            expr = fold(function, [tap], substitute(self.expr, fine[0], run * window + tap))
         split = position.replacing(fine[0], run * window)
         position = Affine(tuple((axis, step // window) for axis, step in split.terms))
         return replace(
             self,
             shape=replaced(self.shape, dim, self.shape[dim] // window),
             index=(*self.index[:dim], position, *self.index[dim + 1 :]),
-            expr=fold(function, [tap], substitute(self.expr, fine[0], run * window + tap)),
+            expr=expr,
         )
 
 

@@ -12,8 +12,7 @@ import numpy as np
 
 from orbitalc.graph import Array, Constant, Node, Shape, Value
 from orbitalc.loops.lowering import Lowering, Tensor
-from orbitalc.loops.nest import Buffer
-from orbitalc.loops.tensors import Formula, View
+from orbitalc.loops.tensors import Formula
 from orbitalc.ops.base import Axes, Kept, Op, broadcast_shape, require
 from orbitalc.ops.bounds import Bounds, copying
 from orbitalc.ops.filters import FilterTrace, Labels, spread
@@ -108,11 +107,7 @@ class Reshape(Op):
         return inputs[0].reshape(-1, *self.shape)
 
     def lower(self, node: Node, loops: Lowering) -> Tensor:
-        if view := loops.view(node.source).reshaped(self.shape):
-            return view
-        buffer = Buffer(node.size)
-        loops.store(loops.view(node.source), View.dense(buffer, node.source.shape))
-        return View.dense(buffer, self.shape)
+        return loops.reshaped(node.source, self.shape)
 
     def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
         return [flow.reshaped(*inputs[0].shape)]

@@ -71,7 +71,7 @@ class Pool(WindowOp):
         x, time = loops.tensor(node.source), self.time
         if self.run > 1:
             # Each run is folded once, where possible inside the loops that produce it.
-            runs = as_formula(x).pooled(function, 2, self.run)
+            runs = as_formula(x).pooled(function, 2, self.run, loops.most_folds)
             runs = runs or loops.view(node.source).formula().pooled(function, 2, self.run)
             assert runs is not None
             x, time = runs, self._over_runs

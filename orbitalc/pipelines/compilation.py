@@ -57,7 +57,9 @@ def compile_into(
     onnx.save(to_onnx(graph), folder / MODEL_FILE)
     emitted = target.emit(graph, folder, job)
     runner = target.open(folder, emitted.details, threads=1)
-    check = compare(expected, runner.run, trials, max(tolerance, target.tolerance))
+    check = compare(
+        expected, runner.run, trials, max(tolerance, target.tolerance, emitted.tolerance)
+    )
     check.require(f"the {target_name} build")
     origin = {"real_trials": job.has_data, "simulated": bool(data and data.simulated)}
     return {

@@ -181,7 +181,9 @@ class Assessor:
         return margins, broken
 
 
-def checked_attacker(graph: Graph, trials: Array, threads: int | None, device: str) -> Attacker:
+def checked_attacker(
+    graph: Graph, trials: Array, threads: int | None, device: str | None
+) -> Attacker:
     """An attacker whose rewritten, compiled model has been compared with the graph."""
     attacker, some = Attacker(graph, threads, device), trials[:_CHECKED_TRIALS]
     expected = graph_model(logits_graph(graph))(some)
@@ -196,7 +198,7 @@ def assess(
     eps: float,
     seed: int = 0,
     threads: int | None = None,
-    device: str = "cpu",
+    device: str | None = None,
 ) -> Verdicts:
     """The default assessment of a graph, judged by ONNX Runtime."""
     reference = graph_model(logits_graph(graph))

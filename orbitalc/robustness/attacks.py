@@ -105,7 +105,7 @@ class Found:
 class Attacker:
     """Attacks a classifier at its logits. Making one for new weights reuses the machine code."""
 
-    def __init__(self, graph: Graph, threads: int | None = None, device: str = "cpu") -> None:
+    def __init__(self, graph: Graph, threads: int | None = None, device: str | None = None) -> None:
         self.engine = Engine.choose(threads, device)
         self.model = rewritten(logits_graph(graph))
         self._size, self.classes = graph.input.size, self.model.outputs[0].size

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from orbitalc.errors import InputError
+from orbitalc.frontend.torch_device import exactly, torch_device
 from orbitalc.frontend.torch_extra import needs_train_extra
 from orbitalc.frontend.torch_view import to_module
 from orbitalc.graph import Array, Graph
@@ -23,8 +23,7 @@ _CPU_FLOATS, _GPU_FLOATS = 2**23, 2**28
 def run_in_torch(
     routine: Routine, given: Mapping[str, Array], wanted: Sequence[str], count: int, device: str
 ) -> list[Array]:
-    _require(device)
-    modules = {graph: to_module(graph).to(device) for graph in routine.graphs}
+    modules = {graph: to_module(graph).to(torch_device(device)) for graph in routine.graphs}
 
     def run(graphs: Sequence[Graph], values: dict[str, Tensor]) -> None:
         for graph in graphs:
@@ -43,8 +42,7 @@ def run_in_torch(
 
     floats = sum(node.size for graph in routine.graphs for node in (*graph.inputs, *graph.nodes))
     batch = max((_CPU_FLOATS if device == "cpu" else _GPU_FLOATS) // floats, 1)
-    # A GPU would otherwise convolve with 10-bit mantissas, which are coarser than eps.
-    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with torch.no_grad(), exactly():
         for rows in torch.arange(count, device=device).split(batch):
             chosen = rows.cpu().numpy()
             values = {
@@ -61,11 +59,3 @@ def run_in_torch(
                         break
             keep(rows, slice(None), values)
     return [results[name] for name in wanted]
-
-
-def _require(device: str) -> None:
-    try:
-        torch.zeros(1, device=device).cpu()
-    except (AssertionError, ImportError, RuntimeError) as error:
-        reason = str(error).splitlines()[0]
-        raise InputError(f"PyTorch cannot use the device {device!r}: {reason}") from None

@@ -160,7 +160,9 @@ class Tightening:
             given = {**slopes, "probe": some}
             if compiled:
                 routine = Routine((self._probe_graph,))
-                (sizes,) = Engine(self.threads, None).run(routine, ["sizes"], **given)
+                (sizes,) = Engine(self.threads, "cpu", compiled=True).run(
+                    routine, ["sizes"], **given
+                )
             else:
                 sizes = self._probe_runner(given)["sizes"]
             ranks = some[:, None] + np.arange(0, len(schedule.elements), schedule.probes)

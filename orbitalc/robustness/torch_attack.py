@@ -59,18 +59,18 @@ class TorchAttack:
     def _offsets(
         self, attacker: Attacker, trials: Array, labels: Array, eps: float, seed: int
     ) -> Array:
+        from orbitalc.frontend.torch_device import exactly, seeded
         from orbitalc.frontend.torch_view import to_module, torch
 
         # A power of two, so that scaling rounds nothing.
         scale = 2.0 ** math.ceil(math.log2(2 * (np.abs(trials).max() + eps)))
-        device, shape = attacker.engine.device or "cpu", trials.shape[1:]
+        device, shape = attacker.engine.device, trials.shape[1:]
         model = torch.nn.Sequential(to_module(attacker.model)).to(device).eval()
         model[0].register_forward_pre_hook(lambda _, u: ((u[0] - 0.5) * scale).reshape(-1, *shape))
         images = torch.tensor(trials, device=device).reshape(len(trials), 1, -1, max(shape))
         images = images / scale + 0.5
         # Some of these attacks reseed the global generator.
-        with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed, device), exactly(), torch.inference_mode(False), torch.enable_grad():
             try:
                 attack = self._make(model, **self._arguments(eps, scale, seed, attacker.classes))
                 moved = attack(images, torch.tensor(labels, device=device)).detach()

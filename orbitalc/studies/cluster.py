@@ -20,12 +20,15 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from orbitalc.devices import CPU, current_device
 from orbitalc.errors import InputError, MissingToolError, OrbitalcError
 from orbitalc.studies.engine import ThisProcess, Workers
 from orbitalc.studies.jobs import Call, Job, Product, Shared
 
 _LOOPBACK = "127.0.0.1"
 _BYTES_PER_WORKER = 2**30
+# Each takes about a gigabyte of the GPU's memory.
+_WORKERS_PER_GPU = 4
 _RESUME = "run the same command again to resume"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
@@ -49,6 +52,10 @@ def check_workers(count: int | None, scheduler: str | None) -> None:
 @contextmanager
 def open_workers(count: int | None, scheduler: str | None) -> Iterator[Workers]:
     """Those of `scheduler`, or `count` local ones. The default is as many as the machine fits."""
+    if scheduler is None and current_device() != CPU:
+        from orbitalc.frontend.torch_device import torch_device
+
+        torch_device(current_device())  # one clear error now, not one from every job
     if scheduler is None and (count := count or _fitting_count()) == 1:
         yield ThisProcess()
         return
@@ -71,7 +78,8 @@ def _fitting_count() -> int:
     from dask.system import CPU_COUNT
     from distributed.system import MEMORY_LIMIT
 
-    return max(min(CPU_COUNT, MEMORY_LIMIT // _BYTES_PER_WORKER - 1), 1)
+    most = CPU_COUNT if current_device() == CPU else min(CPU_COUNT, _WORKERS_PER_GPU)
+    return max(min(most, MEMORY_LIMIT // _BYTES_PER_WORKER - 1), 1)
 
 
 @contextmanager

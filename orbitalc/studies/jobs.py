@@ -1,4 +1,4 @@
-"""A job is one call of a step. Its key depends on the step's arguments and on nothing else."""
+"""A job is one call of a step. Its key depends only on its arguments and its kind of device."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ import json
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from orbitalc import __version__
+from orbitalc.devices import CPU, current_device, using
 from orbitalc.errors import MissingToolError
 from orbitalc.frontend.torch_extra import needs_train_extra
 
@@ -39,10 +40,13 @@ class Shared(Generic[T]):
 class Job:
     step: Callable[..., Product]
     arguments: Mapping[str, Any]
+    device: str = field(default_factory=current_device)
 
     @cached_property
     def key(self) -> str:
-        return f"{self.step.__name__}-{digest([__version__, self.arguments])}"
+        # A GPU rounds differently, so its products never mix with a CPU's.
+        kind = [] if self.device == CPU else [self.device.partition(":")[0]]
+        return f"{self.step.__name__}-{digest([__version__, self.arguments, *kind])}"
 
     @property
     def shared(self) -> dict[str, Shared[Any]]:
@@ -51,7 +55,7 @@ class Job:
     @property
     def call(self) -> Call:
         plain = {name: value for name, value in self.arguments.items() if name not in self.shared}
-        return Call(self.step, plain, __version__)
+        return Call(self.step, plain, __version__, self.device)
 
 
 # Yields the jobs that it needs next and is sent their products, until it returns its result.
@@ -65,11 +69,12 @@ class Call:
     step: Callable[..., Product]
     arguments: Mapping[str, Any]
     version: str
+    device: str
 
     def __call__(self, **shared: Shared[Any]) -> Product:
         if self.version != __version__:
             raise MissingToolError(f"a worker has orbitalc {__version__}, not {self.version}")
-        with _ONE_AT_A_TIME, _one_thread():
+        with _ONE_AT_A_TIME, _one_thread(), using(self.device):
             return self.step(**self.arguments, **{name: s.value for name, s in shared.items()})
 
 
@@ -102,5 +107,5 @@ def _content(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in fields(value)}
+        return {part.name: getattr(value, part.name) for part in fields(value)}
     raise TypeError(f"a job cannot be keyed by a {type(value).__name__}")

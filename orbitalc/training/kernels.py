@@ -23,8 +23,9 @@ _LEVELS = 1 << 16
 
 
 def pieces(*tensors: Tensor) -> zip[tuple[Tensor, ...]]:
-    """The tensors cut alike along the batch axis. The first decides where."""
-    trials = max(_PIECE // tensors[0][0].numel(), 1)
+    """The tensors cut alike along the batch axis. The first decides where. A GPU wants no cuts."""
+    first = tensors[0]
+    trials = max(_PIECE // first[0].numel() if first.is_cpu else len(first), 1)
     return zip(*(tensor.split(trials) for tensor in tensors), strict=True)
 
 
@@ -112,11 +113,11 @@ class EluRunMeans(Function):
         return result, None, None
 
 
-def dropout_mask(shape: Sequence[int], ratio: float) -> Tensor:
+def dropout_mask(shape: Sequence[int], ratio: float, device: torch.device | None = None) -> Tensor:
     """Makes four decisions from each random number, where PyTorch makes one."""
     dropped = min(round(ratio * _LEVELS), _LEVELS - 1)
     count = math.prod(shape)
-    words = torch.empty(-(-count // 4), dtype=torch.int64).random_(-(1 << 63), None)
+    words = torch.empty(-(-count // 4), dtype=torch.int64, device=device).random_(-(1 << 63), None)
     levels = words.view(torch.int16)[:count].view(*shape).float()
     return levels.ge_(dropped - _LEVELS // 2).mul_(_LEVELS / (_LEVELS - dropped))
 

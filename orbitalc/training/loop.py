@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from orbitalc.devices import current_device
 from orbitalc.errors import InputError
+from orbitalc.frontend.torch_device import exactly, seeded
 from orbitalc.frontend.torch_extra import needs_train_extra
 from orbitalc.graph import Array, Constant, Graph
 from orbitalc.training.examples import Examples
@@ -117,8 +119,12 @@ def fit(
     batch_of = lesson.augment or fitting.trials.__getitem__
     epochs: list[Epoch] = []
     # The caller may have switched gradients off.
-    with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
-        torch.default_generator.manual_seed(seed)
+    with (
+        seeded(seed, current_device()),
+        exactly(),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+    ):
         stepper = Stepper(graph, lesson, total * per_epoch)
         best, kept = graph, 0
         lowest = lesson.judge(stepper.result, validation)[0] if validation else math.inf

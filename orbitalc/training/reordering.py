@@ -153,7 +153,7 @@ class QuickDropout(TrainingOp):
 
     def torch(self, node: Node, *inputs: Tensor, training: bool = False) -> Tensor:
         (x,) = inputs
-        return x * dropout_mask(x.shape, self.ratio) if training else x
+        return x * dropout_mask(x.shape, self.ratio, x.device) if training else x
 
 
 def _is_plain(window: Window) -> bool:

@@ -84,7 +84,7 @@ def _window_products(signals: Tensor, window: Window, autocorrelation: Tensor) -
     head = _lagged_products(signals, -ahead, taps).cumsum(0)
     tail = _lagged_products(signals, signals.shape[-1] + behind - taps + 1, taps)
     outside = pad(head, (0, 0, 1, -1)) + tail.sum(0) - tail.cumsum(0) + tail
-    by_lag = (autocorrelation - outside) * (1 + (torch.arange(taps) > 0))
+    by_lag = (autocorrelation - outside) * (1 + (torch.arange(taps, device=signals.device) > 0))
     return pad(by_lag, (0, taps)).flatten()[:-taps].view(taps, -1)[:, :taps]
 
 

@@ -7,7 +7,7 @@ model at every step.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,8 +17,8 @@ import numpy as np
 from orbitalc.codegen.c_program import port_names, render_program
 from orbitalc.codegen.lower import lower
 from orbitalc.codegen.machine import Machine
+from orbitalc.codegen.weights import Tables, structure_of
 from orbitalc.graph import Array, Constant, Graph
-from orbitalc.loops.lowering import as_number
 from orbitalc.loops.nest import Program
 from orbitalc.targets.cpu.library import cached_build
 from orbitalc.targets.cpu.source import write_template
@@ -28,13 +28,10 @@ from orbitalc.targets.cpu.toolchain import system_toolchain
 
 @dataclass(frozen=True, eq=False)
 class _Build:
-    """Each of `tables` is a function, and the places in `Graph.constants` of its arguments.
-
-    `layout` picks from their results in the order in which the code reads them.
-    """
+    """`layout` picks from the tables in the order in which the code reads them."""
 
     library: ctypes.CDLL
-    tables: list[tuple[Callable[..., Array], list[int]]]
+    tables: Tables
     layout: Array
 
 
@@ -42,7 +39,7 @@ class NativeFunction:
     """`address` is that of `run` in function.c."""
 
     def __init__(self, graph: Graph) -> None:
-        structure, self._sources = _structure(graph), graph.constants
+        structure, self._sources = structure_of(graph), graph.constants
         build = _builds.get(structure) or _builds.setdefault(structure, _load(graph, structure))
         self._build, self.arena_floats = build, build.library.arena_floats()
         self.address = ctypes.cast(build.library.run, ctypes.c_void_p).value
@@ -55,9 +52,7 @@ class NativeFunction:
         """The argument `constants`, with other values for some of the graph's."""
         arrays, build = [weights.get(c, c.array) for c in self._sources], self._build
         constants = aligned_floats(len(build.layout))
-        if tables := [make(*(arrays[at] for at in places)) for make, places in build.tables]:
-            values = np.concatenate(tables, axis=None, dtype=np.float32)
-            values.take(build.layout, out=constants, mode="clip")
+        build.tables(arrays).take(build.layout, out=constants, mode="clip")
         return constants
 
 
@@ -66,25 +61,11 @@ _builds: dict[bytes, _Build] = {}
 
 def _load(graph: Graph, structure: bytes) -> _Build:
     machine = system_toolchain().machine
-    program, place = lower(graph, machine), {c: at for at, c in enumerate(graph.constants)}
+    program = lower(graph, machine)
     path = cached_build(structure, lambda folder: _build(program, machine, folder))
     library = ctypes.CDLL(str(path))
     library.arena_floats.restype = ctypes.c_size_t
-    tables = [(x.function, [place[c] for c in x.constants]) for x in program.derivations.values()]
-    return _Build(library, tables, np.load(path.with_suffix(".npy")))
-
-
-def _structure(graph: Graph) -> bytes:
-    """Everything about a graph that its code depends on."""
-    values = (*graph.inputs, *graph.constants, *graph.nodes)
-    number = {value: at for at, value in enumerate(values)}
-    facts = (
-        [node.shape for node in graph.inputs],
-        [(constant.shape, as_number(constant)) for constant in graph.constants],
-        [(node.op, [number[x] for x in node.inputs]) for node in graph.nodes],
-        [number[node] for node in graph.outputs],
-    )
-    return repr(facts).encode()
+    return _Build(library, Tables(program, graph), np.load(path.with_suffix(".npy")))
 
 
 def _build(program: Program, machine: Machine, folder: Path) -> list[Path]:

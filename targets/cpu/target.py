@@ -14,15 +14,13 @@ from typing import Any
 from orbitalc.codegen.machine import MACHINES, Machine
 from orbitalc.data import Provenance
 from orbitalc.errors import InputError, MissingToolError
-from orbitalc.frontend.onnx_file import read_onnx
-from orbitalc.frontend.onnx_import import from_onnx
 from orbitalc.graph import Graph
-from orbitalc.passes.canonicalize import canonicalize
 from orbitalc.targets.base import MODEL_FILE, Availability, Emitted, Job, Runner, Target
+from orbitalc.targets.c_files import c_prefix, stored_graph
 from orbitalc.targets.cpu.library import cached_library
 from orbitalc.targets.cpu.preprocessing import write_preprocessing
 from orbitalc.targets.cpu.runner import CpuRunner
-from orbitalc.targets.cpu.source import CSource, c_prefix
+from orbitalc.targets.cpu.source import CSource
 from orbitalc.targets.cpu.toolchain import system_toolchain
 
 
@@ -33,7 +31,7 @@ class CpuTarget(Target):
     def emit(self, graph: Graph, folder: Path, job: Job) -> Emitted:
         cpu, prefix = job.options.get("cpu", "native"), c_prefix(job.name)
         machine = _machine(cpu)
-        source = CSource(_stored_graph(folder), machine, prefix)
+        source = CSource(stored_graph(folder), machine, prefix)
         source.write(folder)
         cached_library(folder / MODEL_FILE, machine, lambda: source)
         sizes = {"workspace_bytes": source.workspace_bytes, "constant_bytes": source.constant_bytes}
@@ -49,7 +47,7 @@ class CpuTarget(Target):
         return Emitted({"cpu": cpu, "tiled_for": machine.name, "prefix": prefix, **sizes}, notes)
 
     def open(self, folder: Path, details: Mapping[str, Any], threads: int) -> Runner:
-        graph, machine = _stored_graph(folder), _machine(details["cpu"])
+        graph, machine = stored_graph(folder), _machine(details["cpu"])
         library = cached_library(folder / MODEL_FILE, machine, lambda: CSource(graph, machine))
         return CpuRunner(graph, library, threads)
 
@@ -58,10 +56,6 @@ class CpuTarget(Target):
             return Availability(True, True, f"tiles for {system_toolchain().machine.name}")
         except MissingToolError as error:
             return Availability(False, False, str(error))
-
-
-def _stored_graph(folder: Path) -> Graph:
-    return canonicalize(from_onnx(read_onnx(folder / MODEL_FILE)))
 
 
 def _machine(name: str) -> Machine:

@@ -1,12 +1,14 @@
 /* The primitives of the loop language. Each is within about 1e-6 of its exact value, relatively. */
 
 #define SIGN_BIT 0x80000000u
+#define INFINITE __builtin_inff()
+#define NOT_A_NUMBER __builtin_nanf("")
 
-INLINE vec vec_neg(vec x) { return -x; }
-INLINE vec vec_abs(vec x) { return from_bits(as_bits(x) & ~SIGN_BIT); }
-INLINE vec with_sign(vec size, vec sign) { return from_bits(as_bits(vec_abs(size)) | (as_bits(sign) & SIGN_BIT)); }
+INLINE vec op_neg(vec x) { return -x; }
+INLINE vec op_abs(vec x) { return from_bits(as_bits(x) & ~SIGN_BIT); }
+INLINE vec with_sign(vec size, vec sign) { return from_bits(as_bits(op_abs(size)) | (as_bits(sign) & SIGN_BIT)); }
 
-INLINE vec vec_if_negative(vec x, vec yes, vec no)
+INLINE vec op_if_negative(vec x, vec yes, vec no)
 {
 #if X86_VECTORS && LANES <= 8
     /* Selects by the sign bit, with no comparison. */
@@ -19,11 +21,11 @@ INLINE vec vec_if_negative(vec x, vec yes, vec no)
 
 /* A NaN in `b` comes through. */
 #if X86_VECTORS
-INLINE vec vec_max(vec a, vec b) { vec y; __asm__("vmaxps %2, %1, %0" : "=v"(y) : "v"(a), "v"(b)); return y; }
-INLINE vec vec_min(vec a, vec b) { vec y; __asm__("vminps %2, %1, %0" : "=v"(y) : "v"(a), "v"(b)); return y; }
+INLINE vec op_max(vec a, vec b) { vec y; __asm__("vmaxps %2, %1, %0" : "=v"(y) : "v"(a), "v"(b)); return y; }
+INLINE vec op_min(vec a, vec b) { vec y; __asm__("vminps %2, %1, %0" : "=v"(y) : "v"(a), "v"(b)); return y; }
 #else
-INLINE vec vec_max(vec a, vec b) { return choose(a > b, a, b); }
-INLINE vec vec_min(vec a, vec b) { return choose(a < b, a, b); }
+INLINE vec op_max(vec a, vec b) { return choose(a > b, a, b); }
+INLINE vec op_min(vec a, vec b) { return choose(a < b, a, b); }
 #endif
 
 /* The instruction is named, because sqrtf would need the C library to set errno. */
@@ -43,7 +45,7 @@ INLINE float root(float x)
     return x;
 }
 
-INLINE vec vec_sqrt(vec x)
+INLINE vec op_sqrt(vec x)
 {
 #if X86_VECTORS
     __asm__("vsqrtps %0, %0" : "+v"(x));
@@ -67,23 +69,23 @@ INLINE vec expm1_near_zero(vec r)
     return (((r * 0.00833807082f + 0.0418725687f) * r + 0.16666831f) * r + 0.499994026f) * (r * r) + r;
 }
 
-INLINE vec vec_exp(vec x)
+INLINE vec op_exp(vec x)
 {
-    x = vec_min(splat(89.0f), vec_max(splat(-88.0f), x));
+    x = op_min(splat(89.0f), op_max(splat(-88.0f), x));
     const vec rounded = x * LOG2_E + ROUNDER, n = rounded - ROUNDER;
     const vec r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
     return (expm1_near_zero(r) + 1.0f) * from_bits(as_bits(rounded) << 23);
 }
 
 /* Only for x <= 0. It stays accurate near 0, where EEG in volts lives. */
-INLINE vec vec_expm1(vec x)
+INLINE vec op_expm1(vec x)
 {
-    x = vec_max(splat(-20.0f), x);
+    x = op_max(splat(-20.0f), x);
     const vec rounded = x * LOG2_E + ROUNDER, power = from_bits(as_bits(rounded) << 23);
     return expm1_near_zero(x - (rounded - ROUNDER) * LN_2) * power + (power - 1.0f);
 }
 
-INLINE vec vec_log(vec x)
+INLINE vec op_log(vec x)
 {
     const mask tiny = x < 1.17549435e-38f;
     const bits raw = as_bits(choose(tiny, x * 8388608.0f, x));
@@ -93,23 +95,23 @@ INLINE vec vec_log(vec x)
     vec y = ((r * 0.140262509f - 0.153885585f) * r + 0.139958281f) * r - 0.164159571f;
     y = (((y * r + 0.200111675f) * r - 0.250078191f) * r + 0.333331982f) * r - 0.499999361f;
     y = y * (r * r) + r + (to_float(exponent) - choose(tiny, splat(23.0f), splat(0.0f))) * LN_2;
-    y = choose(x < __builtin_inff(), y, x);
-    return choose(x <= 0.0f, choose(x < 0.0f, splat(__builtin_nanf("")), splat(-__builtin_inff())), y);
+    y = choose(x < INFINITE, y, x);
+    return choose(x <= 0.0f, choose(x < 0.0f, splat(NOT_A_NUMBER), splat(-INFINITE)), y);
 }
 
-INLINE vec vec_tanh(vec x)
+INLINE vec op_tanh(vec x)
 {
-    const vec e = vec_expm1(vec_abs(x) * -2.0f);
+    const vec e = op_expm1(op_abs(x) * -2.0f);
     return with_sign(e / (e + 2.0f), x);
 }
 
 /* The polynomial is log(1 - erf(a)) / a. */
-INLINE vec vec_erf(vec x)
+INLINE vec op_erf(vec x)
 {
-    const vec a = vec_min(splat(4.0f), vec_abs(x));
+    const vec a = op_min(splat(4.0f), op_abs(x));
     vec y = ((a * -4.07080598e-05f + 0.000381001401f) * a - 0.00125174821f) * a - 0.000205714577f;
     y = (((y * a + 0.0193217154f) * a - 0.102814411f) * a - 0.636616497f) * a - 1.12837921f;
-    return with_sign(vec_expm1(y * a), x);
+    return with_sign(op_expm1(y * a), x);
 }
 
 #if LANES > 1
@@ -128,6 +130,6 @@ INLINE vec vec_erf(vec x)
     }
 #define SUM(a, b) ((a) + (b))
 ACROSS(add_across, SUM)
-ACROSS(max_across, vec_max)
-ACROSS(min_across, vec_min)
+ACROSS(max_across, op_max)
+ACROSS(min_across, op_min)
 #endif

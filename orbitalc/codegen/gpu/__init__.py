@@ -1,0 +1,1 @@
+"""Renders loop nests as CUDA kernels."""

@@ -1,0 +1,1 @@
+"""The `cuda` target, and attacks as CUDA kernels."""
