@@ -13,12 +13,15 @@ from orbitalc.export import to_onnx, with_free_batch
 from orbitalc.frontend.onnx_import import port_of, trial_input
 from orbitalc.frontend.onnx_runner import open_session, run_file
 from orbitalc.graph import Array, Graph, Node, Port
+from orbitalc.ops.quantization import is_quantized
 
 # Takes a batch of trials and returns every output.
 Model = Callable[[Array], Sequence[Array]]
 
 # The largest error allowed, as a share of the largest output.
 TOLERANCE = 1e-4
+# Where values are quantized, a last bit can move one to the next level, and later layers follow.
+QUANTIZED_TOLERANCE = 5e-2
 _REFERENCE_BATCH, _BATCH = 3, 48
 # ONNX Runtime's Sigmoid is off by about 1e-7 however small its result, so a confident "no" cannot
 # be matched relative to itself.
@@ -74,6 +77,8 @@ def file_model(model: onnx.ModelProto) -> Model:
 
 def tolerance_of(model: onnx.ModelProto) -> float:
     """How closely float32 arithmetic can be expected to match ONNX Runtime on this file."""
+    if any(node.op_type == "QuantizeLinear" for node in model.graph.node):
+        return QUANTIZED_TOLERANCE
     types = {tensor.data_type for tensor in model.graph.initializer}
     types |= {
         value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)
@@ -82,6 +87,11 @@ def tolerance_of(model: onnx.ModelProto) -> float:
         return 1e-2
     # Its DFT is itself off by about 1e-4.
     return 1e-3 if any(node.op_type == "DFT" for node in model.graph.node) else TOLERANCE
+
+
+def rewrite_tolerance(graph: Graph) -> float:
+    """How closely an exact rewrite of this graph matches it."""
+    return QUANTIZED_TOLERANCE if is_quantized(graph) else TOLERANCE
 
 
 @dataclass(frozen=True)

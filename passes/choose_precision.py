@@ -11,7 +11,8 @@ from orbitalc.analysis.cost import cost_of
 from orbitalc.analysis.homogeneity import keeps_scale, only_moves, weight_power
 from orbitalc.analysis.ranges import Range
 from orbitalc.graph import Array, Graph, Node
-from orbitalc.ops import LayerNorm, Pad, Reduce, Softmax, Unary
+from orbitalc.ops import LayerNorm, Pad, Quantize, Reduce, Softmax, Unary
+from orbitalc.ops.quantization import reads_int8
 from orbitalc.passes.precision_plan import FLOAT16, Plan
 
 # Another artefact may suit a filter better than those tried, so peaks stay below FP16's 65,504.
@@ -48,7 +49,8 @@ def choose_precision(graph: Graph, ranges: Mapping[Node, Range], wide: Iterable[
 
 
 def _is_layer(node: Node) -> bool:
-    return node.op.macs(node) > 0
+    """A quantizer counts, since it is part of the layer after it."""
+    return node.op.macs(node) > 0 or isinstance(node.op, Quantize)
 
 
 def _needs_range(node: Node) -> bool:
@@ -59,7 +61,8 @@ def _needs_range(node: Node) -> bool:
         return op.kind in ("Sum", "Mean")
     if op.title == "Div":
         return not weight_power(node)
-    return isinstance(op, LayerNorm | Softmax)
+    # At opset 17, scales are float32. TensorRT fuses the casts into the quantizer's kernels.
+    return isinstance(op, LayerNorm | Softmax | Quantize) or reads_int8(node)
 
 
 def _at_the_ends(graph: Graph, stretches: list[set[Node]]) -> set[Node]:

@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from orbitalc.analysis.envelope import Envelope
-from orbitalc.analysis.homogeneity import only_moves
+from orbitalc.analysis.logits import before_saturation
 from orbitalc.analysis.rounding import with_real_rounding
 from orbitalc.equivalence import Model
 from orbitalc.export import to_onnx, with_free_batch
 from orbitalc.frontend.onnx_runner import open_session
 from orbitalc.graph import Array, Graph, Node
+from orbitalc.passes.insert_qdq import without_rounding
 from orbitalc.passes.precision_plan import Plan
 
 # The largest error allowed, as a share of the largest output. Rounding alone gives about 1e-3.
@@ -27,13 +28,13 @@ class Judge:
     """Probabilities are judged by their logits, since saturated trials would hide any error."""
 
     def __init__(self, graph: Graph, envelope: Envelope) -> None:
-        self._graph = replace(graph, outputs=tuple(map(_logits, graph.outputs)))
+        self._graph = replace(graph, outputs=tuple(map(before_saturation, graph.outputs)))
         self._trials = envelope.trials[:, None]
         model = _rounded_model(self._graph)
         self._expected = list(map(model, self._trials))
         scales = np.array([list(map(_largest, outputs)) for outputs in self._expected])
         usual, extreme = np.split(scales, [len(envelope.usual)])
-        ceilings = [np.inf if _logits(node) is node else _LOGIT_SPAN for node in graph.outputs]
+        ceilings = [np.inf if y in self._graph.outputs else _LOGIT_SPAN for y in graph.outputs]
         # One trial's outputs may all be near zero by chance, so trials like it count too.
         twins = [list(map(_largest, model(twin[None]))) for twin in envelope.extreme_reversed]
         extreme[:] = np.maximum(extreme, twins)
@@ -56,16 +57,10 @@ class Judge:
         return True
 
 
-def _logits(output: Node) -> Node:
-    """What a closing Softmax or Sigmoid reads, or else the output itself."""
-    node = output
-    while only_moves(node) and len(node.inputs) == 1:
-        node = node.source
-    return node.source if node.op.title in ("Softmax", "Sigmoid") else output
-
-
 def _rounded_model(graph: Graph) -> Model:
-    session = open_session(with_real_rounding(to_onnx(with_free_batch(graph))), optimize=False)
+    """Without INT8's own rounding, whose noise would hide that of FP16."""
+    model = to_onnx(with_free_batch(without_rounding(graph)))
+    session = open_session(with_real_rounding(model), optimize=False)
     return lambda trials: session.run(None, {graph.input_port.name: trials})
 
 

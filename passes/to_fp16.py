@@ -11,25 +11,29 @@ from collections.abc import Sequence
 
 from orbitalc.analysis.envelope import Envelope
 from orbitalc.analysis.ranges import measure_ranges
-from orbitalc.graph import FLOAT32, Constant, Graph, Node, Private
-from orbitalc.ops import BatchNorm
+from orbitalc.graph import FLOAT32, Constant, Graph, Node, Private, ancestors
+from orbitalc.ops import BatchNorm, Quantize
 from orbitalc.ops.arithmetic import binary
+from orbitalc.ops.quantization import reads_int8
 from orbitalc.passes.choose_precision import choose_precision
 from orbitalc.passes.precision_judge import Judge
 from orbitalc.passes.precision_plan import Plan
 
 _NEARLY_ALL = 0.9
+# So many take about as long in FP32 as a kernel takes to launch.
+_CHEAP_MACS = 1_000_000
 
 
 def to_fp16(graph: Graph, envelope: Envelope) -> Graph:
     """The graph in mixed precision. Its input and outputs keep their types."""
     graph = graph.rewrite([_without_statistics])
+    exact = _ahead_of_quantizers(graph)
     ranges, passes = measure_ranges(graph, envelope), Judge(graph, envelope).passes
 
     def without(layers: Sequence[Node]) -> Plan:
         """These layers in FP32, and what lies between them and the layers before."""
         between = [x for layer in layers for x in layer.sources if not x.op.macs(x)]
-        return choose_precision(graph, ranges, [*layers, *between])
+        return choose_precision(graph, ranges, [*layers, *between, *exact])
 
     def repaired(layers: Sequence[Node]) -> Plan:
         """Finds how many of the leading layers are enough in FP32, then how few of those."""
@@ -49,6 +53,13 @@ def to_fp16(graph: Graph, envelope: Envelope) -> Graph:
         if plan.macs < _NEARLY_ALL * first.macs:
             plan = max(plan, repaired(layers), key=lambda plan: plan.macs)
     return plan.converted(graph.outputs)
+
+
+def _ahead_of_quantizers(graph: Graph) -> list[Node]:
+    """If FP32 is cheap there. FP16 would move some values to another level than training saw."""
+    ahead = ancestors((n for n in graph.nodes if isinstance(n.op, Quantize)), graph.inputs)
+    macs = sum(node.op.macs(node) for node in ahead if not reads_int8(node))
+    return ahead if macs <= _CHEAP_MACS else []
 
 
 def _without_statistics(node: Node, _: Private) -> Node | None:

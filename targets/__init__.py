@@ -16,6 +16,7 @@ _BUILT_IN = {
     "cpu": "orbitalc.targets.cpu.target:CpuTarget",
     "cuda": "orbitalc.targets.cuda.target:CudaTarget",
     "jetson-fp16": "orbitalc.targets.jetson.target:JetsonFp16Target",
+    "jetson-int8": "orbitalc.targets.jetson.target:JetsonInt8Target",
     "zcu104-splr": "orbitalc.targets.zcu104.splr:SplrTarget",
 }
 

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+import onnx
 from numpy.typing import ArrayLike
 
 from orbitalc.data import as_batch
 from orbitalc.equivalence import TOLERANCE
 from orbitalc.errors import InputError
+from orbitalc.export import to_onnx
 from orbitalc.graph import Array, Graph, Shape
 
 MODEL_FILE = "model.onnx"
+# Loads a model, and returns a call that decodes one trial.
+Loader = Callable[[], Callable[[], object]]
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,9 @@ class Job:
     trials: Array  # the user's training trials, or made-up ones
     has_data: bool
     options: Mapping[str, Any] = field(default_factory=dict)
+    # For a target that `quantizes`: the same model with no layer in INT8, and with all.
+    float_graph: Graph | None = None
+    all_int8_graph: Graph | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +97,16 @@ class Target(ABC):
     tolerance: ClassVar[float] = TOLERANCE
     # The keys of `Job.options` that it understands.
     options: ClassVar[tuple[str, ...]] = ()
+    # Whether it wants its graph calibrated for INT8 first.
+    quantizes: ClassVar[bool] = False
+    # The targets that `compete` measures it against.
+    rivals: ClassVar[tuple[str, ...]] = ()
+
+    def build(self, graph: Graph, folder: Path, job: Job) -> Emitted:
+        """Writes all of its files. A target whose two steps share more than a graph replaces it."""
+        graph = self.prepare(graph, job)
+        onnx.save(to_onnx(graph), folder / MODEL_FILE)
+        return self.emit(graph, folder, job)
 
     def prepare(self, graph: Graph, job: Job) -> Graph:
         """Runs the target's own passes. The result is saved as `MODEL_FILE`."""
@@ -106,6 +123,12 @@ class Target(ABC):
     def bench(self, folder: Path, details: Mapping[str, Any]) -> dict[str, Any] | None:
         """Figures of its own, for hardware that cannot be timed by calling it."""
         return None
+
+    def compete(
+        self, folder: Path, rivals: Mapping[str, Loader], seconds: float | None
+    ) -> dict[str, Any]:
+        """For a target with `rivals`, figures for it and for those of them that run here."""
+        raise NotImplementedError
 
     def availability(self) -> Availability:
         return Availability(can_build=True, can_run=True)

@@ -11,7 +11,8 @@ import orbitalc
 from orbitalc.export import to_onnx
 from orbitalc.frontend.onnx_import import from_onnx
 from orbitalc.passes.canonicalize import canonicalize
-from orbitalc.targets.jetson import build_engine
+from orbitalc.targets.jetson.board import builder
+from orbitalc.targets.jetson.board.bundle import Bundle
 from orbitalc.targets.jetson.respell import respell
 from tests.support import EEGNETS, ZOO, Net, assert_close, onnx_runtime, signed_trials
 
@@ -62,11 +63,11 @@ def rtx():
 
 
 def assert_builds(rtx, artifact):
-    bundle, logger = build_engine.Bundle(artifact.path), rtx.Logger(rtx.Logger.ERROR)
-    assert build_engine.build(rtx, logger, bundle, strongly_typed=True)
+    bundle, logger = Bundle(artifact.path), rtx.Logger(rtx.Logger.ERROR)
+    assert builder.build(rtx, logger, bundle, strongly_typed=True)
     # The layers that TensorRT 8 would be told to keep in FP32 are those that this parser types so.
-    _builder, network, _parser = build_engine.parse(rtx, logger, bundle, strongly_typed=True)
-    pinned = {layer.name for layer in build_engine.float32_layers(rtx, network, bundle)}
+    _builder, network, _parser = builder.parse(rtx, logger, bundle, strongly_typed=True)
+    pinned = {layer.name for layer in builder.float32_layers(rtx, network, bundle)}
     assert pinned == {layer.name for layer in network if layer.get_output(0).dtype == rtx.float32}
 
 
@@ -132,7 +133,7 @@ def test_the_runner_is_simulated_and_overflows_as_fp16_does(tmp_path):
 
 def test_vectors_hold_the_fp32_outputs(tmp_path):
     artifact = compile_net(awkward_net("LayerNormalization"), tmp_path)
-    bundle = build_engine.Bundle(artifact.path)
+    bundle = Bundle(artifact.path)
     assert_close(bundle.expected[0], onnx_runtime(artifact.reference, bundle.trials)[0], 1e-5)
     assert np.abs(bundle.extreme_trials).max() > 5000
 

@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import orbitalc
-from orbitalc.targets.jetson import build_engine
 from tests.support import Net, assert_close, onnx_runtime, signed_trials
 
 STAND_INS = Path(__file__).parent / "stand_ins"
@@ -38,9 +37,10 @@ def board(tmp_path_factory):
     compiler = ["cc", "-shared", "-fPIC", STAND_INS / "cudart.c", "-o", libraries / "libcudart.so"]
     subprocess.run(compiler, check=True)
 
-    def python(*arguments, version="10.3.0", sm=87, fault="", status=0):
+    def python(*arguments, version="10.3.0", sm=87, fault="", slow="", tools=None, status=0):
         settings = {"STAND_IN_TENSORRT": version, "STAND_IN_SM": sm, "STAND_IN_FAULT": fault}
-        settings |= {"PYTHONPATH": STAND_INS, "LD_LIBRARY_PATH": libraries}
+        settings |= {"PYTHONPATH": STAND_INS, "LD_LIBRARY_PATH": libraries, "STAND_IN_SLOW": slow}
+        settings |= {"PATH": f"{tools}:{os.environ['PATH']}"} if tools else {}
         environment = os.environ | {name: str(value) for name, value in settings.items()}
         done = subprocess.run(
             [sys.executable, *arguments], env=environment, capture_output=True, text=True
@@ -124,11 +124,13 @@ def test_an_incomplete_bundle_is_named(board, tmp_path):
     assert "vectors.npz" in board(script, status=2).stderr
 
 
-def test_the_script_needs_only_what_jetpack_ships():
-    tree = ast.parse(Path(build_engine.__file__).read_text(), feature_version=(3, 8))
-    imports = [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+def test_the_script_needs_only_what_jetpack_ships(tmp_path):
+    files = list(bundle_script(tmp_path).parent.glob("*.py"))
+    trees = [ast.parse(file.read_text(), feature_version=(3, 8)) for file in files]
+    imports = [n for t in trees for n in ast.walk(t) if isinstance(n, ast.Import | ast.ImportFrom)]
     names = {getattr(node, "module", node.names[0].name).split(".")[0] for node in imports}
-    assert names - sys.stdlib_module_names == {"numpy", "tensorrt"}
+    own = {file.stem for file in files}
+    assert names - sys.stdlib_module_names - own == {"numpy", "tensorrt"}
 
 
 def compile_on(board, source, output, **settings):

@@ -12,7 +12,7 @@ import orbitalc
 from orbitalc.ops.reader import READERS
 
 # They have no case that takes and gives floats: the cases cast between other types.
-WITHOUT_FLOAT_CASES = {"Cast", "CastLike"}
+WITHOUT_FLOAT_CASES = {"Cast", "CastLike", "QuantizeLinear", "DequantizeLinear"}
 
 
 @functools.cache

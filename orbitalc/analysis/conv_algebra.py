@@ -104,7 +104,7 @@ def merge(first: Layer, second: Layer, limit: int) -> Layer | None:
     shape = (len(second.weight), first.input_shape[0] // groups, *op.each("taps"))
     if layer_cost(second.shape, shape) > limit:
         return None
-    inner, outer = _in_groups(first, groups), _in_groups(second, groups)
+    inner, outer = in_groups(first, groups), in_groups(second, groups)
     weight = np.zeros(shape)
     for tap in np.ndindex(*outer.shape[3:]):
         row, time = (
@@ -125,7 +125,7 @@ def _composed(first: Window, second: Window) -> Window:
     return Window((span - 1) // dilation + 1, first.stride * second.stride, dilation, *pads)
 
 
-def _in_groups(layer: Layer, groups: int) -> Array:
+def in_groups(layer: Layer, groups: int) -> Array:
     """The weight as groups x filters x inputs x rows x taps, for fewer and larger groups."""
     joined = layer.op.groups // groups
     blocks = layer.weight.reshape(groups, joined, -1, *layer.weight.shape[1:])

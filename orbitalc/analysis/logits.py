@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from orbitalc.analysis.homogeneity import only_moves
 from orbitalc.errors import ModelError
 from orbitalc.graph import Array, Constant, Graph, Node
 from orbitalc.ops import Binary, Dropout, Rearrange, Reshape, Slice, Softmax, Unary
@@ -77,6 +78,14 @@ def _is_guard(node: Node) -> bool:
     if op == Binary("Add") and node.constants and node.shape == node.source.shape:
         return bool(np.abs(node.constants[0].array).max() < _GUARD)
     return False
+
+
+def before_saturation(output: Node) -> Node:
+    """What a closing Softmax or Sigmoid reads, or else the output itself."""
+    node = output
+    while only_moves(node) and len(node.inputs) == 1:
+        node = node.source
+    return node.source if node.op.title in ("Softmax", "Sigmoid") else output
 
 
 def logits_graph(graph: Graph) -> Graph:

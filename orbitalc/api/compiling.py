@@ -22,6 +22,7 @@ from orbitalc.pipelines.decoder_training import (
 from orbitalc.pipelines.inspection import describe
 from orbitalc.pipelines.model_data import ModelData
 from orbitalc.pipelines.pruning import PruningPlan
+from orbitalc.pipelines.quantization import QuantizationPlan
 from orbitalc.pipelines.source import check_import, open_source
 from orbitalc.pipelines.timing import time_artifact
 from orbitalc.pipelines.verification import verify_artifact
@@ -44,6 +45,7 @@ def compile(
     round_to: int = 1,
     data: Data | None = None,
     recover: str = "auto",
+    qat: bool | str = False,
     eps: float = DEFAULT_EPS,
     recipe: str = "default",
     seed: int = 0,
@@ -76,10 +78,13 @@ def compile(
     recover : str
         `clean` fine-tunes the pruned model, `trades` does so against attacks, and `none` does not.
         `auto` chooses if there are labels.
+    qat : bool or str
+        For an INT8 target, trains the quantized model with the `clean` or the `trades` loss. True
+        takes `trades` if that recovered the model. By default, it is only calibrated.
     eps : float
         The size of those attacks, as in `evaluate`.
     recipe, seed, epochs, device, progress
-        As in `train`, for the recovery.
+        As in `train`, for the recovery and QAT.
     output : path
         The artifact's folder. The default is `build/MODEL-TARGET`.
     input_shape : sequence of int
@@ -100,7 +105,7 @@ def compile(
     with (
         using(device),
         staged(destination, source.path) as folder,
-        epoch_bar("Recovering", progress) as bar,
+        epoch_bar("Fine-tuning", progress) as bar,
     ):
         plan = PruningPlan(
             budget,
@@ -109,7 +114,9 @@ def compile(
             loaded,
             eps=checked_eps(eps),
         )
-        report = compile_into(folder, source, target, plan, job)
+        method = qat if isinstance(qat, str) else "auto" if qat else "none"
+        int8 = QuantizationPlan(method, plan.learning, loaded, plan.eps)
+        report = compile_into(folder, source, target, plan, job, int8)
         write_page(folder, report)
         report = seal(folder, report)
     return Artifact(destination, report)
@@ -132,9 +139,11 @@ def verify(artifact: PathLike, data: Data | None = None, **options: Any) -> Repo
     return verify_artifact(Artifact.open(artifact), data, reading_of(data, options))
 
 
-def bench(artifact: PathLike, batch: int = 256, seconds: float = 2.0) -> Report:
+def bench(artifact: PathLike, batch: int = 256, seconds: float | None = None) -> Report:
     """Latency on one thread beside ONNX Runtime on the source, and throughput on all cores.
 
+    That takes 2 `seconds` by default. On a Jetson: each engine's latency, throughput, power and
+    energy beside the `cpu` and `cuda` targets, in five runs of 60 `seconds` each.
     For an FPGA: simulated cycles, Yosys' cell counts, and what Vivado reported if it has run.
     """
     return time_artifact(Artifact.open(artifact), batch, seconds)

@@ -20,7 +20,7 @@ from orbitalc.cli.options import (
 
 @click.command("compile")
 @click.argument("model")
-@click.option("--target", required=True, help="onnx, cpu, cuda, jetson-fp16 or zcu104-splr.")
+@click.option("--target", required=True, help="onnx, cpu, cuda, jetson-fp16, jetson-int8 or zcu104-splr.")
 @click.option("--prune", default=0.0, metavar="R", help="Share of each group's filters to remove.")
 @click.option(
     "--width",
@@ -37,6 +37,14 @@ from orbitalc.cli.options import (
     default="auto",
     metavar="HOW",
     help="auto, none, clean or trades: how to fine-tune the pruned model on labelled data.",
+)
+@click.option(
+    "--qat",
+    is_flag=False,
+    flag_value="auto",
+    default="none",
+    metavar="[LOSS]",
+    help="INT8: train the quantized model. LOSS is clean or trades. Default: as recovered.",
 )
 @eps_option
 @learning_options
@@ -76,10 +84,12 @@ def verify_command(as_json: bool, **settings: Any) -> None:
 @click.command("bench")
 @click.argument("artifact", metavar="DIR")
 @click.option("--batch", default=256, show_default=True, help="Batch size for throughput.")
-@click.option("--seconds", default=2.0, show_default=True, help="Time to spend measuring.")
+@click.option(
+    "--seconds", type=float, help="Time to spend measuring. Default: 2, or 60 for each Jetson run."
+)
 @json_option
-def bench_command(artifact: str, batch: int, seconds: float, as_json: bool) -> None:
-    """Measure an artifact's latency and throughput."""
+def bench_command(artifact: str, batch: int, seconds: float | None, as_json: bool) -> None:
+    """Measure an artifact's latency, throughput and, on a Jetson, energy."""
     show(orbitalc.bench(artifact, batch, seconds), as_json, lambda view: view.show_timing)
 
 

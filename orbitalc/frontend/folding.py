@@ -34,6 +34,8 @@ def evaluate(node: onnx.NodeProto, inputs: Mapping[str, Array], opset: int) -> l
         check_size(tuple(inputs[node.input[-1]].tolist()))
     if node.op_type == "CumSum":  # PyTorch gives the axis a shape that the evaluator refuses
         inputs = {**inputs, node.input[1]: inputs[node.input[1]].reshape(())}
+    if node.op_type in ("QuantizeLinear", "DequantizeLinear"):  # the evaluator lacks older forms
+        opset = max(opset, 19)
     # Imported here because it is slow to load, and most files need no folding.
     from onnx.reference import ReferenceEvaluator
 

@@ -202,7 +202,8 @@ class _Importer:
             arrays = evaluate(node, {name: x.array for name, x in constants.items()}, self.opset)
             # A computed weight is named after the largest tensor that went into it.
             main = max(constants.values(), key=lambda x: x.array.size, default=None)
-            role = "weight" if not main else main.role if main.dtype.kind == "f" else "fixed"
+            learned = main and (main.dtype.kind == "f" or node.op_type == "DequantizeLinear")
+            role = "weight" if not main else main.role if learned else "fixed"
             return [_known(a, main.name if main else node.output[0], role) for a in arrays]
         transforms = node.op_type == "DFT" and node.output[0] not in self.plain_transforms
         if transforms and isinstance(inputs[node.input[0]], Node):

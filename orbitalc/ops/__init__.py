@@ -10,6 +10,7 @@ from orbitalc.ops.linear import Linear, MatMul
 from orbitalc.ops.normalization import BatchNorm, LayerNorm, Softmax
 from orbitalc.ops.passthrough import Cast, Dropout
 from orbitalc.ops.pool import Pool
+from orbitalc.ops.quantization import Quantize
 from orbitalc.ops.reduce import Reduce
 from orbitalc.ops.rounding import Round
 from orbitalc.ops.unary import Unary
@@ -31,6 +32,7 @@ __all__ = [
     "Op",
     "Pad",
     "Pool",
+    "Quantize",
     "Rearrange",
     "Reduce",
     "Reshape",

@@ -18,6 +18,7 @@ from orbitalc.ops.bounds import AffineMap, Bounds, magnitudes
 from orbitalc.ops.filters import FilterTrace, Labels, Mixing
 from orbitalc.ops.indexing import pad, take
 from orbitalc.ops.layout import kept_shape, merged, rearrange, reshape
+from orbitalc.ops.quantization import written_weight
 from orbitalc.ops.reader import OnnxNode, reads
 from orbitalc.ops.window import Window, WindowOp, on_planes, read_windows
 from orbitalc.ops.writer import OnnxWriter
@@ -46,7 +47,9 @@ class Conv(WindowOp):
         return node.size * math.prod(node.inputs[1].shape[1:])
 
     def write(self, node: Node, out: OnnxWriter) -> str:
-        return out.add("Conv", *node.inputs, group=self.groups, **self.onnx_attributes())
+        weight, *bias = node.constants
+        operands = node.source, written_weight(out, node, weight), *bias
+        return out.add("Conv", *operands, group=self.groups, **self.onnx_attributes())
 
     def torch(self, node: Node, *inputs: Any, training: bool = False) -> Any:
         from torch.nn.functional import conv2d

@@ -17,6 +17,7 @@ from orbitalc.ops.base import Axes, Op, broadcast_shape, require
 from orbitalc.ops.bounds import AffineMap, Bounds, applied, magnitudes
 from orbitalc.ops.filters import FilterTrace, Labels, Mixing, spread
 from orbitalc.ops.layout import rearrange, swap_last, with_rank
+from orbitalc.ops.quantization import written_weight
 from orbitalc.ops.reader import OnnxNode, reads
 from orbitalc.ops.writer import OnnxWriter
 
@@ -46,10 +47,10 @@ class Linear(LastAxisOp):
         return node.size * node.source.shape[-1]
 
     def write(self, node: Node, out: OnnxWriter) -> str:
-        if len(node.shape) == 1:
-            return out.add("Gemm", *node.inputs, transB=1)
         weight, *bias = node.constants
-        product = out.add("MatMul", node.source, swap_last(weight))
+        if len(node.shape) == 1:
+            return out.add("Gemm", node.source, written_weight(out, node, weight), *bias, transB=1)
+        product = out.add("MatMul", node.source, written_weight(out, node, swap_last(weight), 1))
         return out.add("Add", product, *bias) if bias else product
 
     def torch(self, node: Node, *inputs: Any, training: bool = False) -> Any:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _WHOLE = 2.0**23
 
 
-def _nearest(x: Expr) -> Expr:
+def nearest(x: Expr) -> Expr:
     size = call("abs", x)
     rounded = call("if_negative", size - _WHOLE, size + _WHOLE - _WHOLE, size)
     return call("if_negative", x, -rounded, rounded)
@@ -41,7 +41,7 @@ class Round(Op):
         return inputs[0].round()
 
     def lower(self, node: Node, loops: Lowering) -> Tensor:
-        return loops.pointwise(node, _nearest)
+        return loops.pointwise(node, nearest)
 
     def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
         raise ModelError(

@@ -33,7 +33,7 @@ class OnnxWriter:
             self.results[node] = self.nodes[-1].output[0] = self.nodes[-1].name = name
 
     def add(self, op_type: str, *operands: Operand, **attributes: Any) -> str:
-        inputs = [self._operand(operand) for operand in operands]
+        inputs = [self.name_of(operand) for operand in operands]
         name = self._fresh(self._stem)
         self.nodes.append(helper.make_node(op_type, inputs, [name], name, **attributes))
         return name
@@ -45,7 +45,8 @@ class OnnxWriter:
         batch = self.add("Shape", self._graph.input, end=1)
         return self.add("Expand", value, self.add("Concat", batch, list(value.shape), axis=0))
 
-    def _operand(self, operand: Operand) -> str:
+    def name_of(self, operand: Operand) -> str:
+        """Adds an initializer, if the operand needs one."""
         if operand is None or isinstance(operand, str):
             return operand or ""
         if isinstance(operand, Node):

@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 REPORT_FILE = "report.json"
 SOURCE_FILE = "source.onnx"
 PRUNED_FILE = "pruned.onnx"
+QUANTIZED_FILE = "quantized.onnx"
 
 Report = dict[str, Any]
 _NEEDED: dict[str, Any] = {
@@ -65,6 +66,11 @@ class Artifact:
     @property
     def reference(self) -> Path:
         """The model that the artifact must match."""
+        return self.path / QUANTIZED_FILE if self.report.get("quantization") else self.float_model
+
+    @property
+    def float_model(self) -> Path:
+        """The model before the compile quantized it."""
         return self.path / (PRUNED_FILE if self.report["pruning"] else SOURCE_FILE)
 
     def changed_files(self) -> list[str]:

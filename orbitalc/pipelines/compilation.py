@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import onnx
@@ -11,28 +11,39 @@ import onnx
 from orbitalc import __version__
 from orbitalc.analysis.cost import cost_of, layer_costs
 from orbitalc.data import Provenance
-from orbitalc.equivalence import compare, graph_model, tolerance_of
+from orbitalc.equivalence import compare, graph_model, rewrite_tolerance, tolerance_of
 from orbitalc.errors import InputError
 from orbitalc.export import to_onnx
 from orbitalc.graph import Array, Graph
 from orbitalc.passes.rewrites import REWRITES
-from orbitalc.pipelines.artifact import PRUNED_FILE, SOURCE_FILE, Report
+from orbitalc.pipelines.artifact import PRUNED_FILE, QUANTIZED_FILE, SOURCE_FILE, Report
 from orbitalc.pipelines.model_data import describe_data, simulation_notes
 from orbitalc.pipelines.pruning import PruningPlan, apply_pruning
+from orbitalc.pipelines.quantization import (
+    QuantizationPlan,
+    apply_quantization,
+    describe_quantization,
+)
 from orbitalc.pipelines.source import Source, check_import
 from orbitalc.splr.storage import METADATA_KEY as ELM_KEY
 from orbitalc.targets import get_target
-from orbitalc.targets.base import MODEL_FILE, Job
+from orbitalc.targets.base import Job
 
 _CHECKED_TRIALS = 5
 
 
 def compile_into(
-    folder: Path, source: Source, target_name: str, plan: PruningPlan, job: Job
+    folder: Path,
+    source: Source,
+    target_name: str,
+    plan: PruningPlan,
+    job: Job,
+    int8: QuantizationPlan,
 ) -> Report:
     target, graph = get_target(target_name), source.graph
     if plan.changes_model and ELM_KEY in graph.metadata:
         raise InputError("an SPLR-ELM is neither pruned nor recovered; train it with fewer units")
+    int8.check(graph, target_name, target.quantizes)
     trials = job.trials[:_CHECKED_TRIALS]
     expected, tolerance = check_import(source, trials), tolerance_of(source.model)
     onnx.save(source.model, folder / SOURCE_FILE)
@@ -50,12 +61,19 @@ def compile_into(
     elif plan.recover == "clean":
         notes.append("Nothing was pruned, so there was nothing to recover.")
 
-    graph, applied = _rewritten(graph, trials)
+    trainable, (graph, applied) = graph, _rewritten(graph, trials)
     stages["rewritten"], layers = cost_of(graph), layer_costs(source.graph, graph)
 
-    graph = target.prepare(graph, job)
-    onnx.save(to_onnx(graph), folder / MODEL_FILE)
-    emitted = target.emit(graph, folder, job)
+    quantized = None
+    if target.quantizes:
+        recovery = pruned.pruning["recovery"] if pruned else None
+        quantized = apply_quantization(trainable, int8, job.trials, recovery)
+        graph, expected = quantized.graph, graph_model(quantized.graph)(trials)
+        job = replace(job, float_graph=quantized.baseline, all_int8_graph=quantized.all_int8)
+        onnx.save(to_onnx(graph), folder / QUANTIZED_FILE)
+        notes += quantized.notes
+
+    emitted = target.build(graph, folder, job)
     runner = target.open(folder, emitted.details, threads=1)
     check = compare(
         expected, runner.run, trials, max(tolerance, target.tolerance, emitted.tolerance)
@@ -72,6 +90,7 @@ def compile_into(
         "data": describe_data(data) if data else None,
         "pruning": pruned.pruning if pruned else None,
         "accuracy": pruned.accuracy if pruned else None,
+        "quantization": quantized and describe_quantization(quantized, runner.run, plan.data),
         "rewrites": applied,
         "verification": {**asdict(check), "runtime": runner.runtime, **origin},
         "details": dict(emitted.details),
@@ -84,6 +103,7 @@ def _rewritten(graph: Graph, trials: Array) -> tuple[Graph, Sequence[str]]:
     for rewrite in REWRITES:
         if (rewritten := rewrite(graph)) is not graph:
             graph = rewritten
-            compare(expected, graph_model(graph), trials).require(f"the pass {rewrite.__name__}")
+            check = compare(expected, graph_model(graph), trials, rewrite_tolerance(graph))
+            check.require(f"the pass {rewrite.__name__}")
             applied.append(rewrite.__name__)
     return graph, applied

@@ -14,6 +14,7 @@ from orbitalc.data.units import conversion
 from orbitalc.equivalence import TOLERANCE, compare, graph_model
 from orbitalc.errors import InputError
 from orbitalc.graph import Array
+from orbitalc.ops.quantization import is_quantized
 from orbitalc.pipelines.artifact import Report
 from orbitalc.pipelines.class_order import checked_labels
 from orbitalc.pipelines.model_data import ModelData, chance, describe_data, simulation_notes
@@ -22,6 +23,7 @@ from orbitalc.robustness import Assessor, Verdicts
 from orbitalc.robustness.assessment import SUITE, Adversary, Progress, checked_attacker
 from orbitalc.robustness.attacks import checked_eps
 from orbitalc.robustness.intervals import proportion_interval
+from orbitalc.robustness.transfer import QUANTIZED, transfer_attacks
 
 _COLLAPSED, _COMPARED_TRIALS = 0.9, 3
 
@@ -52,7 +54,8 @@ def evaluate_decoder(
     rows, notes = _chosen_rows(loaded, plan.split)
     trials, labels = loaded.inputs[rows], checked_labels(decoder.graph, loaded, rows)[rows]
     attacker = checked_attacker(decoder.graph, trials, plan.threads, plan.device)
-    suite, doubt = (*SUITE, *plan.extra_attacks), _why_uncertifiable(decoder, trials)
+    transfers = transfer_attacks(decoder.graph, decoder.float_graph, plan.threads, plan.device)
+    suite, doubt = (*SUITE, *transfers, *plan.extra_attacks), _why_uncertifiable(decoder, trials)
     assessor = Assessor(attacker, decoder.answers, suite, plan.exhaustive, doubt, progress)
     verdicts = assessor.sweep(trials, labels, plan.radii, plan.seed)
     results = [
@@ -109,6 +112,8 @@ def _chosen_rows(data: ModelData, split: str) -> tuple[Array, list[str]]:
 
 
 def _why_uncertifiable(decoder: Decoder, trials: Array) -> str | None:
+    if is_quantized(decoder.graph):
+        return QUANTIZED
     if decoder.tolerance > TOLERANCE:
         return "The model rounds more coarsely than float32, so float32 bounds do not hold for it."
     some = trials[:_COMPARED_TRIALS]

@@ -49,6 +49,7 @@ class Decoder:
     graph: Graph
     model: Model
     tolerance: float
+    float_graph: Graph | None = None  # from which a compile quantized `graph`
 
     @classmethod
     def open(cls, model: Any, example_input: Any, input_shape: Sequence[int] | None) -> Decoder:
@@ -58,9 +59,10 @@ class Decoder:
             tolerance = max(
                 tolerance_of(reference.model), get_target(artifact.report["target"]).tolerance
             )
-            return cls(
-                artifact.path.resolve().name, reference.graph, _lazily_loaded(artifact), tolerance
-            )
+            name, shape, original = artifact.path.resolve().name, reference.graph.input.shape, None
+            if artifact.float_model != artifact.reference:
+                original = open_source(artifact.float_model, None, shape).graph
+            return cls(name, reference.graph, _lazily_loaded(artifact), tolerance, original)
         source = open_source(model, example_input, input_shape)
         return cls(source.name, source.graph, file_model(source.model), tolerance_of(source.model))
 

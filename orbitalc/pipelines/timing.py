@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -13,10 +15,11 @@ from orbitalc.errors import InputError, MissingToolError
 from orbitalc.frontend.onnx_runner import open_session
 from orbitalc.graph import Array
 from orbitalc.pipelines.artifact import SOURCE_FILE, Artifact, Report
+from orbitalc.pipelines.rivals import compile_rivals
 from orbitalc.pipelines.source import Source, open_source
 from orbitalc.targets import get_target
 
-_ROUNDS = 8
+_ROUNDS, _SECONDS = 8, 2.0
 
 
 def time_calls(calls: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, Array]:
@@ -34,12 +37,17 @@ def time_calls(calls: Mapping[str, Callable[[], object]], seconds: float) -> dic
     return {name: np.array(times) for name, times in samples.items()}
 
 
-def time_artifact(artifact: Artifact, batch: int, seconds: float) -> Report:
-    if batch < 1 or not 0 < seconds < np.inf:
+def time_artifact(artifact: Artifact, batch: int, seconds: float | None) -> Report:
+    if batch < 1 or not (seconds is None or 0 < seconds < np.inf):
         raise InputError("the batch size and the time must be above zero")
-    report = artifact.report
-    if figures := get_target(report["target"]).bench(artifact.path, report["details"]):
+    target = get_target(artifact.report["target"])
+    if figures := target.bench(artifact.path, artifact.report["details"]):
         return figures
+    if target.rivals and target.availability().can_run:
+        with tempfile.TemporaryDirectory() as scratch:
+            rivals, notes = compile_rivals(artifact, Path(scratch))
+            return {**target.compete(artifact.path, rivals, seconds), "notes": notes}
+    seconds = seconds or _SECONDS
     single = artifact.runner(threads=1)
     if single.simulated:
         raise MissingToolError(

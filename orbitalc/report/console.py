@@ -14,6 +14,7 @@ from orbitalc.pipelines.prediction import Predictions
 from orbitalc.report import evaluation, hardware, summary
 from orbitalc.report.csv_table import write_predictions
 from orbitalc.report.summary import Table, printable
+from orbitalc.targets.jetson.board.summary import lines as contest_lines
 
 
 def show(*items: str | Table) -> None:
@@ -44,6 +45,8 @@ def show_compile(artifact: Artifact) -> None:
         summary.savings(report),
         summary.pruned_groups(report),
         *summary.accuracy(report),
+        *summary.quantization(report),
+        summary.candidates(report),
         summary.verification(report["verification"]),
         *report["notes"],
     )
@@ -125,6 +128,9 @@ def show_verification(check: Report) -> None:
 def show_timing(timing: Report) -> None:
     if "cycles" in timing:
         show(*hardware.lines(timing))
+        return
+    if "contenders" in timing:
+        show(*contest_lines(timing), *timing["notes"])
         return
     versus = "ONNX Runtime cannot run one trial of the source, so there is no speed-up to show."
     if timing["speedup"]:

@@ -89,6 +89,49 @@ def _by_stage(report: Report, figures: Report) -> str:
     )
 
 
+def quantization(report: Report) -> list[str]:
+    """How the model was quantized, and what the exported file kept of its answers."""
+    if not (done := report.get("quantization")):
+        return []
+    how = "Calibrated" if done["calibrated"] else "Already quantized"
+    if qat := done["qat"]:
+        how += f", then trained for {qat['epochs']} epochs with the {qat['method']} loss"
+    lines = [f"{how}. In INT8: {', '.join(done['layers']) or 'no layer'}."]
+    if fidelity := done["fidelity"]:
+        lines.append(
+            f"On {fidelity['trials']} {fidelity['split']} trials, the exported file gives the "
+            f"quantized model's class on {fidelity['agreement_with_quantized']:.1%} and the float "
+            f"model's on {fidelity['agreement_with_float']:.1%}."
+        )
+    if fidelity and (right := fidelity["accuracy"]):
+        lines.append(
+            f"Its accuracy is {right['exported']:.1%}, and the float model's {right['float']:.1%} "
+            f"(chance {right['chance']:.1%})."
+        )
+    return [
+        *lines,
+        "Robustness in float does not carry over; `orbitalc evaluate` measures it.",
+    ]
+
+
+def candidates(report: Report) -> Table:
+    """Those that a Jetson will choose among."""
+    listed = report["details"].get("candidates", {}) if report.get("quantization") else {}
+    rows = [
+        [
+            name,
+            one["file"],
+            str(len(one["int8_layers"])),
+            f"{one['estimate']['padded_macs']:,}",
+            str(one["estimate"]["kernels"]),
+            f"{one['estimate']['microseconds']:,.0f}",
+        ]
+        for name, one in listed.items()
+    ]
+    numeric = ["INT8 layers", "padded multiply-adds", "estimated kernels", "estimated us"]
+    return Table(["candidate", "file", *numeric], rows, frozenset(numeric))
+
+
 def verification(check: Report) -> str:
     data = "simulated data" if check.get("simulated") else "the data"
     trials = f"trials of {data}" if check["real_trials"] else "trials of signed noise"

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from orbitalc.analysis.logits import logits_graph
-from orbitalc.equivalence import compare, first_outputs, graph_model
+from orbitalc.equivalence import compare, first_outputs, graph_model, rewrite_tolerance
 from orbitalc.errors import CheckError, InputError
 from orbitalc.graph import Array, Graph
 from orbitalc.robustness.attacks import (
@@ -187,7 +187,8 @@ def checked_attacker(
     """An attacker whose rewritten, compiled model has been compared with the graph."""
     attacker, some = Attacker(graph, threads, device), trials[:_CHECKED_TRIALS]
     expected = graph_model(logits_graph(graph))(some)
-    compare(expected, lambda x: [attacker.logits(x)], some).require("the attacked model")
+    check = compare(expected, lambda x: [attacker.logits(x)], some, rewrite_tolerance(graph))
+    check.require("the attacked model")
     return attacker
 
 

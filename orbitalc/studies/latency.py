@@ -9,11 +9,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from orbitalc import __version__
 from orbitalc.analysis.signals import probe_trials
-from orbitalc.export import to_onnx
 from orbitalc.graph import Graph
 from orbitalc.passes.rewrites import rewritten
 from orbitalc.pipelines.timing import time_calls
@@ -22,7 +20,7 @@ from orbitalc.studies.jobs import digest
 from orbitalc.studies.steps import decode
 from orbitalc.studies.store import Store
 from orbitalc.targets import get_target
-from orbitalc.targets.base import MODEL_FILE, Job, Target
+from orbitalc.targets.base import Job, Target
 
 _SECONDS_PER_WIDTH = 0.25
 
@@ -52,7 +50,5 @@ def _layers(graph: Graph) -> list[object]:
 def _one_trial(graph: Graph, target: Target, folder: Path) -> Callable[[], object]:
     folder.mkdir()
     job = Job("candidate", folder, probe_trials(graph, 8), has_data=False)
-    graph = target.prepare(rewritten(graph), job)
-    onnx.save(to_onnx(graph), folder / MODEL_FILE)
-    runner = target.open(folder, target.emit(graph, folder, job).details, threads=1)
+    runner = target.open(folder, target.build(rewritten(graph), folder, job).details, threads=1)
     return partial(runner, job.trials[:1])

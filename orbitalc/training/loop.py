@@ -33,11 +33,14 @@ Judge = Callable[[Network, Examples], tuple[float, float]]
 Penalty = Callable[[Network, Tensor, Tensor], Tensor]
 
 
-def clean_judge(network: Network, examples: Examples) -> tuple[float, float]:
-    labels = torch.from_numpy(examples.labels)
+def all_logits(network: Network, examples: Examples) -> Tensor:
     with torch.no_grad():
         batches = torch.from_numpy(examples.trials).split(_VALIDATION_BATCH)
-        logits = torch.cat([network(batch) for batch in batches])
+        return torch.cat([network(batch) for batch in batches])
+
+
+def clean_judge(network: Network, examples: Examples) -> tuple[float, float]:
+    logits, labels = all_logits(network, examples), torch.from_numpy(examples.labels)
     right = int((logits.argmax(1) == labels).sum())
     return float(torch.nn.functional.cross_entropy(logits, labels)), right / len(labels)
 
@@ -52,6 +55,7 @@ class Lesson:
     handling: Mapping[Constant, Handling] = field(default_factory=dict)
     judge: Judge = clean_judge
     penalty: Penalty | None = None
+    network: type[Network] = Network
 
 
 class Stepper:
@@ -59,8 +63,8 @@ class Stepper:
 
     def __init__(self, graph: Graph, lesson: Lesson, total_steps: int) -> None:
         self.lesson, self.total_steps, self.steps = lesson, total_steps, 0
-        self.network = Network(graph)
-        self.result = Network(graph) if lesson.schedule.averaged_share else self.network
+        self.network = lesson.network(graph)
+        self.result = lesson.network(graph) if lesson.schedule.averaged_share else self.network
         self.handling = {
             parameter: lesson.handling.get(constant, Handling())
             for constant, parameter in self.network.weights.items()

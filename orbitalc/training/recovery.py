@@ -114,10 +114,10 @@ def _lesson(teacher: Graph, start: Graph, fitting: Examples, recipe: Recipe, see
         return Lesson(schedule, cross_entropy(schedule.smoothing))
     augment = Augmenter(fitting, is_phase_locked(fitting, random), random)
     objective = distillation(teacher, schedule.smoothing)
-    return Lesson(schedule, objective, augment.blended, _paced_by_size(start))
+    return Lesson(schedule, objective, augment.blended, paced_by_size(start))
 
 
-def _paced_by_size(graph: Graph) -> dict[Constant, Handling]:
+def paced_by_size(graph: Graph) -> dict[Constant, Handling]:
     """Steps in proportion to each weight's size, which an imported model's units leave open."""
     return {
         constant: Handling(float(np.sqrt(np.square(constant.array, dtype=float).mean())))

@@ -1,26 +1,37 @@
-"""The `jetson-fp16` target: a bundle that TensorRT builds into an engine on the board."""
+"""The `jetson-fp16` and `jetson-int8` targets: bundles that TensorRT builds on the board."""
 
 from __future__ import annotations
 
 import os
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from orbitalc.analysis.cost import cost_of
-from orbitalc.analysis.envelope import envelope_of
-from orbitalc.graph import Array, Graph
-from orbitalc.ops import Cast
+from orbitalc.analysis.envelope import Envelope, envelope_of
+from orbitalc.analysis.gpu_cost import gpu_cost
+from orbitalc.equivalence import QUANTIZED_TOLERANCE
+from orbitalc.errors import InputError
+from orbitalc.frontend.onnx_file import read_onnx
+from orbitalc.graph import Graph
+from orbitalc.ops.quantization import is_quantized
 from orbitalc.passes.precision_judge import FP16_TOLERANCE
-from orbitalc.passes.precision_plan import FLOAT16
-from orbitalc.passes.to_fp16 import to_fp16
-from orbitalc.targets.base import Availability, Emitted, Job, Runner, Target
-from orbitalc.targets.jetson.build_engine import UnavailableError, this_board
-from orbitalc.targets.jetson.bundle import SCRIPT_FILE, make_vectors, write_bundle
-from orbitalc.targets.jetson.respell import respell
-from orbitalc.targets.jetson.runners import EngineRunner, SimulatedRunner
+from orbitalc.targets.base import MODEL_FILE, Availability, Emitted, Job, Loader, Runner, Target
+from orbitalc.targets.jetson import candidates
+from orbitalc.targets.jetson.board.bundle import FP16, Bundle
+from orbitalc.targets.jetson.board.contest import LEAST_AGREEMENT, hold_contest
+from orbitalc.targets.jetson.board.errors import UnavailableError
+from orbitalc.targets.jetson.board.machine import this_board
+from orbitalc.targets.jetson.board.measuring import Method
+from orbitalc.targets.jetson.board.power import find_meter
+from orbitalc.targets.jetson.bundle import SCRIPT_FILE, Candidate, write_bundle
+from orbitalc.targets.jetson.runners import (
+    EngineRunner,
+    SimulatedRunner,
+    as_orbitalc_errors,
+    engine_cache,
+)
 
 # The board script names its engines otherwise, so a later compile never has to replace one of them.
 ENGINE_FILE = "model.engine"
@@ -29,21 +40,16 @@ ENGINE_FILE = "model.engine"
 class JetsonFp16Target(Target):
     summary = "FP16 ONNX, test vectors and a script that builds the TensorRT engine"
     tolerance = FP16_TOLERANCE
+    rivals = ("cpu", "cuda")
 
-    # From `prepare`, because `emit` no longer has the FP32 graph.
-    _vectors: dict[str, Array]
-
-    def prepare(self, graph: Graph, job: Job) -> Graph:
+    def build(self, graph: Graph, folder: Path, job: Job) -> Emitted:
         envelope = envelope_of(graph, job.trials, job.has_data)
-        self._vectors = make_vectors(graph, envelope)
-        return to_fp16(respell(graph), envelope)
-
-    def emit(self, graph: Graph, folder: Path, job: Job) -> Emitted:
-        write_bundle(folder, self._vectors, self.tolerance)
-        precision, availability, built = _precision(graph), self.availability(), None
+        made = self._candidates(graph, envelope, job)
+        write_bundle(folder, made, envelope)
+        availability, built = self.availability(), None
         if availability.can_build:
             shutil.copyfile(EngineRunner(folder).engine_path, folder / ENGINE_FILE)
-            built = {"file": ENGINE_FILE, "tensorrt": this_board().version, "gpu": this_board().gpu}
+            built = {"file": ENGINE_FILE, **this_board().describe()}
             outcome = (
                 f"Built {ENGINE_FILE}, which is only for {availability.note}. For another board"
             )
@@ -51,16 +57,40 @@ class JetsonFp16Target(Target):
             outcome = f"No engine was built, because {availability.note}. To build and check one"
         # The leading dot keeps a relative path from reading as an option.
         command = shlex.join(["python3", os.path.join(".", job.destination, SCRIPT_FILE)])
-        notes = [
-            _precision_note(precision["fp16_share"], job),
-            f"{outcome}, copy the folder to the board and run: {command}",
-        ]
-        return Emitted({**precision, "engine": built, "command": command}, notes)
+        details = {
+            **candidates.describe_precision(made[0].graph),
+            "candidates": {one.name: candidates.describe_candidate(one) for one in made},
+            "engine": built,
+            "command": command,
+        }
+        advice = f"{outcome}, copy the folder to the board and run: {command}"
+        return Emitted(details, [*self._notes(made, job), advice])
+
+    def _candidates(self, graph: Graph, envelope: Envelope, job: Job) -> list[Candidate]:
+        if is_quantized(graph):
+            raise InputError("the model is already quantized; compile it for jetson-int8")
+        return [candidates.optimized(FP16, MODEL_FILE, graph, envelope)]
+
+    def _notes(self, made: Sequence[Candidate], job: Job) -> list[str]:
+        share = candidates.describe_precision(made[0].graph)["fp16_share"]
+        note = f"{share:.1%} of the multiply-adds are in FP16."
+        if job.has_data:
+            return [f"{note} It is safe for input at the scale of the data."]
+        if share < 0.9:
+            return [f"{note} The input's unit and offset are unknown; --data may allow more."]
+        return [note]
 
     def open(self, folder: Path, details: Mapping[str, Any], threads: int) -> Runner:
         if self.availability().can_run:
             return EngineRunner(folder)
-        return SimulatedRunner(folder, threads)
+        return SimulatedRunner(read_onnx(folder / MODEL_FILE), threads)
+
+    def compete(
+        self, folder: Path, rivals: Mapping[str, Loader], seconds: float | None
+    ) -> dict[str, Any]:
+        method = Method() if seconds is None else Method(seconds=seconds)
+        with as_orbitalc_errors():
+            return hold_contest(Bundle(folder), engine_cache(), method, find_meter(), rivals)
 
     def availability(self) -> Availability:
         try:
@@ -70,21 +100,32 @@ class JetsonFp16Target(Target):
         return Availability(True, True, f"TensorRT {board.version} and {board.gpu}")
 
 
-def _precision(graph: Graph) -> dict[str, Any]:
-    half = [node for node in graph.nodes if node.dtype == FLOAT16]
-    casts = [node for node in graph.nodes if isinstance(node.op, Cast)]
-    others = {*half, *casts}
-    return {
-        "fp16_share": sum(node.op.macs(node) for node in half) / max(cost_of(graph).macs, 1),
-        "casts": len(casts),
-        "fp32_nodes": [graph.names[node] for node in graph.nodes if node not in others],
-    }
+class JetsonInt8Target(JetsonFp16Target):
+    summary = "mixed, FP16 and all-INT8 ONNX, and a script that keeps the fastest engine"
+    tolerance = QUANTIZED_TOLERANCE
+    quantizes = True
 
+    def _candidates(self, graph: Graph, envelope: Envelope, job: Job) -> list[Candidate]:
+        made = [candidates.optimized("mixed", MODEL_FILE, graph, envelope)]
+        if job.float_graph is None:
+            return made
+        made.append(candidates.optimized(FP16, "model-fp16.onnx", job.float_graph, envelope))
+        if job.all_int8_graph:
+            made.append(candidates.naive("int8", "model-int8.onnx", job.all_int8_graph))
+        if not job.has_data:
+            return made
+        return [candidates.with_agreement(one, job.float_graph, job.trials) for one in made]
 
-def _precision_note(share: float, job: Job) -> str:
-    note = f"{share:.1%} of the multiply-adds are in FP16."
-    if job.has_data:
-        return f"{note} It is safe for input at the scale of the data."
-    if share < 0.9:
-        return f"{note} The input's unit and offset are unknown; --data may allow more."
-    return note
+    def _notes(self, made: Sequence[Candidate], job: Job) -> list[str]:
+        notes = [
+            f"The board will not keep {one.name}: it gives the float model's class on only "
+            f"{one.agreement:.1%} of the training trials."
+            for one in made
+            if one.agreement < LEAST_AGREEMENT
+        ]
+        if min(made, key=lambda one: gpu_cost(one.graph).microseconds).name == FP16:
+            notes.append(
+                "By the estimate, INT8 does not pay for this model, and FP16 will be the fastest. "
+                "The board script measures that."
+            )
+        return notes

@@ -1,11 +1,14 @@
 """Stands in for TensorRT: each version's own names and refusals, with NumPy's FP16 arithmetic.
 
-STAND_IN_TENSORRT is the version. STAND_IN_FAULT may be `parse`, `build` or `precision`.
+STAND_IN_TENSORRT is the version. STAND_IN_FAULT may be `parse`, `build`, `precision`, or `int8`,
+which refuses grouped INT8 layers. STAND_IN_SLOW is `int8` or `float`: such engines take longer.
 """
 
 import ctypes
 import enum
+import json
 import os
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,6 +19,8 @@ from onnx.reference import ReferenceEvaluator
 __version__ = os.environ["STAND_IN_TENSORRT"]
 _MAJOR, _FAULT = int(__version__.split(".")[0]), os.environ.get("STAND_IN_FAULT")
 _STAMP = f"{__version__} on SM {os.environ['STAND_IN_SM']}\n".encode()
+_CUDA, _KERNEL = ctypes.CDLL("libcudart.so"), ctypes.CFUNCTYPE(None)
+_PAIR = ("QuantizeLinear", "DequantizeLinear")
 
 float32, float16, int32 = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.INT64
 NetworkDefinitionCreationFlag = enum.IntEnum(
@@ -26,8 +31,20 @@ NetworkDefinitionCreationFlag = enum.IntEnum(
     start=0,
 )
 BuilderFlag = enum.Enum(
-    "BuilderFlag", ["TF32", *(["FP16", "OBEY_PRECISION_CONSTRAINTS"] if _MAJOR < 11 else [])]
+    "BuilderFlag", ["TF32", *(["FP16", "INT8", "OBEY_PRECISION_CONSTRAINTS"] * (_MAJOR < 11))]
 )
+ProfilingVerbosity = enum.Enum("ProfilingVerbosity", ["LAYER_NAMES_ONLY", "DETAILED"])
+LayerInformationFormat = enum.Enum("LayerInformationFormat", ["ONELINE", "JSON"])
+
+
+class IProfiler:
+    pass
+
+
+def _in_int8(model):
+    """The pairs, and the nodes that read one."""
+    pairs = {node.output[0] for node in model.graph.node if node.op_type in _PAIR}
+    return [node for node in model.graph.node if pairs & {*node.input, *node.output}]
 
 
 class Logger:
@@ -131,7 +148,12 @@ class Builder:
         assert [profile.name for profile in config.profiles] == [source.name] * (
             _shape(source)[0] < 0
         )
-        if _FAULT == "build":
+        int8 = _in_int8(model)
+        assert config.profiling_verbosity == ProfilingVerbosity.DETAILED, "layers would be names"
+        assert ("INT8" in flags) == bool(int8) or network.is_strongly_typed, "Q/DQ needs the flag"
+        assert not any(x.precision for n in int8 for x in network.layers_of[n.output[0]])
+        grouped = any(a.name == "group" and a.i > 1 for node in int8 for a in node.attribute)
+        if _FAULT == "build" or (_FAULT == "int8" and grouped):
             return None
         if not network.is_strongly_typed:
             obeyed = "OBEY_PRECISION_CONSTRAINTS" in flags and _FAULT != "precision"
@@ -147,13 +169,14 @@ def _run_free_nodes_in_fp16(model, layers_of):
         if tensor.data_type == float16:
             values = numpy_helper.to_array(tensor).astype(np.float32)
             tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
-    nodes, ports = [], {port.name for port in body.output}
+    nodes, exact = [], {port.name for port in body.output}
+    exact |= {node.output[0] for node in body.node if node.op_type in _PAIR}
     for node in body.node:
         name = node.output[0]
         nodes.append(node)
         layers = [layer for layer in layers_of.get(name, []) if layer.output.dtype != int32]
         is_pinned = layers and all(x.precision == x.output_type == float32 for x in layers)
-        if not is_pinned and name not in ports:
+        if not is_pinned and name not in exact:
             node.output[0] = f"{name}/exact"
             nodes.append(helper.make_node("Cast", node.output, [f"{name}/half"], to=float16))
             nodes.append(helper.make_node("Cast", [f"{name}/half"], [name], to=float32))
@@ -173,6 +196,12 @@ class Runtime:
 class _Engine:
     def __init__(self, model):
         self.model = model
+        model.opset_import[0].version = 19 if _in_int8(model) else 17  # its oldest Q/DQ
+        self.evaluator = ReferenceEvaluator(model)
+        kind = "int8" if _in_int8(model) else "float"
+        self.delay = 0.02 * (os.environ.get("STAND_IN_SLOW") == kind)
+        kinds = {"Cast": "Reformat", "QuantizeLinear": "Reformat", "Conv": "CaskConvolution"}
+        self.layers = {n.name: kinds[n.op_type] for n in model.graph.node if n.op_type in kinds}
         self.ports = {port.name: port for port in (*model.graph.input, *model.graph.output)}
 
     def get_tensor_shape(self, name):
@@ -180,6 +209,11 @@ class _Engine:
 
     def get_tensor_dtype(self, name):
         return self.ports[name].type.tensor_type.elem_type
+
+    def create_engine_inspector(self):
+        layers = [{"Name": name, "LayerType": kind} for name, kind in self.layers.items()]
+        listings = {LayerInformationFormat.JSON: json.dumps({"Layers": layers})}
+        return SimpleNamespace(get_engine_information=listings.__getitem__)
 
     def create_execution_context(self):
         return _Context(self)
@@ -190,6 +224,7 @@ class _Context:
         self.engine, self.addresses = engine, {}
         self.input, *self.outputs = engine.ports
         self.shape = engine.get_tensor_shape(self.input)
+        self.kernel = self.profiler = None
 
     def set_tensor_address(self, name, address):
         self.addresses[name] = address
@@ -197,18 +232,27 @@ class _Context:
 
     def set_input_shape(self, name, shape):
         fits = name == self.input and shape[1:] == self.shape[1:]
-        self.shape = shape
+        self.shape, self.kernel = shape, None
         return fits and 1 <= shape[0] <= self.engine.model.model_version
 
     def execute_async_v3(self, stream_handle):
         if not stream_handle or self.shape[0] < 0 or len(self.addresses) < len(self.engine.ports):
             return False
-        trials = self._on_device(self.input, self.shape)
+        stream, shape = ctypes.c_void_p(stream_handle), self.shape
+        if self.kernel is None and _CUDA.standInIsCapturing(stream):
+            return False  # the first run of a shape allocates
+        self.kernel = self.kernel or _KERNEL(lambda: self._compute(shape))
+        for name in self.engine.layers if self.profiler else ():
+            self.profiler.report_layer_time(name, 0.01)
+        return not _CUDA.standInLaunch(stream, self.kernel)
+
+    def _compute(self, shape):
+        trials = self._on_device(self.input, shape)
         with np.errstate(all="ignore"):
-            results = ReferenceEvaluator(self.engine.model).run(None, {self.input: trials})
+            results = self.engine.evaluator.run(None, {self.input: trials})
         for name, result in zip(self.outputs, results, strict=True):
             self._on_device(name, result.shape)[:] = result
-        return True
+        time.sleep(self.engine.delay)
 
     def _on_device(self, name, shape):
         dtype = helper.tensor_dtype_to_np_dtype(self.engine.get_tensor_dtype(name))
