@@ -22,6 +22,8 @@ from orbitalc.passes.insert_qdq import insert_qdq, quantizable
 
 # On the median trial, as a share of the largest output. A layer that cancels an offset exceeds it.
 _LARGEST_ERROR = 0.05
+# The estimate cannot tell a smaller saving from none.
+_LEAST_SAVING_US = 1.0
 _JUDGED_TRIALS, _CONSIDERED_LAYERS = 9, 16
 
 
@@ -40,7 +42,7 @@ def choose_int8(graph: Graph, peaks: Mapping[Node, Peaks], trials: Array) -> lis
     lowest = _microseconds(graph, chosen)
     for layer in slowest:
         time = _microseconds(graph, [*chosen, layer])
-        if time < lowest and is_faithful([*chosen, layer]):
+        if time <= lowest - _LEAST_SAVING_US and is_faithful([*chosen, layer]):
             chosen, lowest = [*chosen, layer], time
     return chosen or [next((layer for layer in slowest if is_faithful([layer])), slowest[0])]
 

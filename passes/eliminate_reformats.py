@@ -11,7 +11,6 @@ from orbitalc.graph import Graph, Node, Private
 from orbitalc.ops import (
     Concat,
     Conv,
-    Linear,
     Pad,
     Pool,
     Quantize,
@@ -34,7 +33,7 @@ _MACS_FOR_A_KERNEL = 3_000_000
 
 def eliminate_reformats(graph: Graph) -> Graph:
     """`canonicalize` cancels the transposes and reshapes that the rewrites have left."""
-    graph = canonicalize(graph).rewrite([_electrodes_to_channels, _activate_early, _flat_product])
+    graph = canonicalize(graph).rewrite([_electrodes_to_channels, _activate_early])
     return graph.rewrite([_quantize_late, _quantize_once]).rewrite([_merge_pointwise])
 
 
@@ -66,14 +65,6 @@ def _merge_pointwise(second: Node, private: Private) -> Node | None:
         carried = in_groups(outer, 1)[0].sum((2, 3)) @ offsets.array
         bias = [offsets.holding(carried + (bias[0].array if bias else 0))]
     return merged.op(first.source, weight.holding(merged.weight), *bias, name=second.name)
-
-
-def _flat_product(node: Node, _: Private) -> Node | None:
-    """On one vector, a dense layer and its bias are a single Gemm."""
-    x = node.source
-    if not (isinstance(node.op, Linear) and len(x.shape) > 1 and x.size == x.shape[-1]):
-        return None
-    return reshape(node.on(reshape(x, (x.size,)), *node.constants), node.shape)
 
 
 def _is_maximum(node: Node) -> bool:
