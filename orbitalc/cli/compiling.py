@@ -20,7 +20,9 @@ from orbitalc.cli.options import (
 
 @click.command("compile")
 @click.argument("model")
-@click.option("--target", required=True, help="onnx, cpu, cuda, jetson-fp16, jetson-int8 or zcu104-splr.")
+@click.option(
+    "--target", required=True, help="onnx, cpu, cuda, jetson-fp16, jetson-int8 or zcu104-splr."
+)
 @click.option("--prune", default=0.0, metavar="R", help="Share of each group's filters to remove.")
 @click.option(
     "--width",

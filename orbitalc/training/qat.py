@@ -45,7 +45,9 @@ class QuantizedNetwork(Network):
             grid = grid_of(weight.array)
             assert grid is not None, "calibration comes first"
             steps[weight] = grid.reshape(-1, *[1] * (len(weight.shape) - 1))
-        logarithms = (torch.tensor(step).log() / _STEP_PACE for step in steps.values())
+        logarithms = (
+            torch.tensor(x, device=self.device).log() / _STEP_PACE for x in steps.values()
+        )
         self.logarithms = nn.ParameterList(logarithms)
         self._learned = dict(zip(steps, self.logarithms, strict=True))
         self.weights |= {Constant(np.empty(0)): parameter for parameter in self.logarithms}
@@ -62,8 +64,8 @@ class QuantizedNetwork(Network):
 
     def forward(self, trials: Tensor) -> Tensor:
         named = {self._tensors[constant][0]: x for constant, x in self._quantized().items()}
-        logits: Tensor = torch.func.functional_call(self.module, named, (trials,))
-        return logits
+        logits: Tensor = torch.func.functional_call(self.module, named, trials.to(self.device))
+        return logits.cpu()
 
     def trained_graph(self) -> Graph:
         graph = super().trained_graph()
@@ -93,7 +95,7 @@ def qat_lesson(
 
     def judge(network: Network, examples: Examples) -> tuple[float, float]:
         ours, wanted = all_logits(network, examples), answers_to(examples)
-        right = ours.argmax(1).cpu().numpy() == examples.labels
+        right = ours.argmax(1).numpy() == examples.labels
         return float(divergence(wanted, ours)), float(right.mean())
 
     schedule = replace(recipe.recovery, fewest_steps=_FEWEST_STEPS, fewest_epochs=_FEWEST_EPOCHS)
