@@ -70,9 +70,9 @@ def test_evaluate_agrees_with_the_cpu(tmp_path):
     net, trials, labels = balanced_eegnet(100)
     path, data = net.save(tmp_path / "model.onnx"), (trials[:, 0], labels)
     on_gpu, on_cpu = (orbitalc.evaluate(path, data, eps=0.02, device=x) for x in ("cuda", "cpu"))
-    assert "compiled CUDA" in json.dumps(on_gpu.report)
-    assert 0.1 < on_gpu.report["robust"] < 0.9
-    assert on_gpu.report["robust"] == pytest.approx(on_cpu.report["robust"], abs=0.011)
+    assert "compiled CUDA" in json.dumps(on_gpu)
+    assert 0.1 < on_gpu["robust"] < 0.9
+    assert on_gpu["robust"] == pytest.approx(on_cpu["robust"], abs=0.011)
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +100,7 @@ def test_training_learns_and_repeats(architecture, recipe, rhythms, tmp_path):
         for name in ("first.onnx", "again.onnx")
     )
     assert torch.cuda.memory_stats()["allocation.all.freed"] > held + 1000
-    assert orbitalc.evaluate(first, rhythms, device="cuda").report["clean"] >= 0.9
+    assert orbitalc.evaluate(first, rhythms, device="cuda")["clean"] >= 0.9
     assert first.path.read_bytes() == again.path.read_bytes()
     assert (torch.cuda.get_rng_state() == state).all()
 

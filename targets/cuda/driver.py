@@ -39,7 +39,7 @@ class Device:
         handle = checked(cuda.cuDeviceGet(ordinal))
 
         def fact(name: str) -> int:
-            attribute = cuda.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+            attribute = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
             return int(checked(cuda.cuDeviceGetAttribute(attribute, handle)))
 
         self.ordinal = ordinal
@@ -101,7 +101,7 @@ class Device:
             if launch.barrier == "cluster":
                 settings["NON_PORTABLE_CLUSTER_SIZE_ALLOWED"] = 1
             for name, value in settings.items():
-                attribute = cuda.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"]
+                attribute = getattr(cuda.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
                 checked(cuda.cuFuncSetAttribute(kernels[-1], attribute, value))
         return kernels
 
