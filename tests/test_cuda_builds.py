@@ -10,7 +10,7 @@ from orbitalc.pipelines.source import open_source
 from orbitalc.targets.cuda import driver
 from orbitalc.targets.cuda.bindings import has_nvrtc
 from orbitalc.targets.cuda.nvrtc import compile_source
-from orbitalc.targets.cuda.source import CudaSource
+from orbitalc.targets.cuda.source import source_of
 from tests.cuda_support import build_program
 from tests.decoders import eegnet
 from tests.graphs import require_programs
@@ -25,11 +25,11 @@ REGISTERS, SHARED_BYTES = 65536, {"sm_87": 163 * 1024, "sm_90": 227 * 1024}
 @pytest.mark.parametrize("gpu", ["orin", "h100"])
 @pytest.mark.parametrize("name", [name for name in ZOO if "script" not in name])
 def test_the_zoo_fits_the_gpu(name, gpu, shared):
-    source = CudaSource(
+    source = source_of(
         rewritten(open_source(shared / "models" / name, None, None).graph), GPUS[gpu]
     )
     for schedule in source.schedules:
-        binary, team = compile_source(source.kernels(schedule), source.gpu), schedule.team
+        binary, team = source.built(schedule, compile_source), schedule.team
         assert binary.spilled_bytes == 0
         assert binary.registers <= min(REGISTERS // (team.threads * team.resident), 255)
         for launch in source.rendered(schedule).launches:

@@ -4,9 +4,18 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from orbitalc.data import Preprocessing
-from orbitalc.graph import Array
+from orbitalc.data import Preprocessing, Provenance
+from orbitalc.graph import Array, Graph
 from orbitalc.targets.cpu.source import write_template
+
+
+def emit_preprocessing(graph: Graph, folder: Path, prefix: str) -> list[str]:
+    """Writes the model's preprocessing if it has any, and returns a note on it."""
+    steps = Provenance.from_metadata(graph.metadata).preprocessing
+    if not (steps and (steps.filter or steps.mean.any() or (steps.gain != 1).any())):
+        return []
+    write_preprocessing(steps, folder, prefix)
+    return [f"{prefix}_preprocess from preprocess.h makes its input from raw trials."]
 
 
 def write_preprocessing(steps: Preprocessing, folder: Path, prefix: str) -> None:

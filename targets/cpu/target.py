@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from orbitalc.codegen.machine import MACHINES, Machine
-from orbitalc.data import Provenance
 from orbitalc.errors import InputError, MissingToolError
 from orbitalc.graph import Graph
 from orbitalc.targets.base import MODEL_FILE, Availability, Emitted, Job, Runner, Target
 from orbitalc.targets.c_files import c_prefix, stored_graph
 from orbitalc.targets.cpu.library import cached_library
-from orbitalc.targets.cpu.preprocessing import write_preprocessing
+from orbitalc.targets.cpu.preprocessing import emit_preprocessing
 from orbitalc.targets.cpu.runner import CpuRunner
 from orbitalc.targets.cpu.source import CSource
 from orbitalc.targets.cpu.toolchain import system_toolchain
@@ -40,10 +39,7 @@ class CpuTarget(Target):
             f"{source.workspace_bytes:,} bytes of workspace and "
             f"{source.constant_bytes:,} of constants."
         ]
-        steps = Provenance.from_metadata(graph.metadata).preprocessing
-        if steps and (steps.filter or steps.mean.any() or (steps.gain != 1).any()):
-            write_preprocessing(steps, folder, prefix)
-            notes.append(f"{prefix}_preprocess from preprocess.h makes its input from raw trials.")
+        notes += emit_preprocessing(graph, folder, prefix)
         return Emitted({"cpu": cpu, "tiled_for": machine.name, "prefix": prefix, **sizes}, notes)
 
     def open(self, folder: Path, details: Mapping[str, Any], threads: int) -> Runner:

@@ -16,7 +16,7 @@ from orbitalc.codegen.gpu.program import Launch
 from orbitalc.errors import InputError, MissingToolError
 from orbitalc.graph import Array
 from orbitalc.targets.cuda.bindings import binding, checked, nvrtc_version
-from orbitalc.targets.cuda.nvrtc import Binary, compile_source
+from orbitalc.targets.cuda.nvrtc import compile_source
 
 _OLDEST_CAPABILITY = 70
 
@@ -31,6 +31,8 @@ class Handle:
 
 class Device:
     """Call its methods inside `with device:`. A stream is its handle, and 0 is the default one."""
+
+    compile = staticmethod(compile_source)
 
     def __init__(self, ordinal: int) -> None:
         cuda = self._cuda = _started_driver()
@@ -63,9 +65,6 @@ class Device:
     @property
     def compiler(self) -> str:
         return f"NVRTC {nvrtc_version()}"
-
-    def compile(self, source: str) -> Binary:
-        return compile_source(source, self.gpu)
 
     def allocate(self, size: int) -> Handle:
         """Zeroed memory. Its value is its address."""

@@ -1,10 +1,11 @@
-"""A graph as kernels on one GPU. Graphs that differ only in their weights share one build."""
+"""A graph as kernels on one GPU."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from threading import RLock
 from typing import Any
@@ -13,11 +14,10 @@ import numpy as np
 
 from orbitalc.codegen.gpu.program import Launch, Layout
 from orbitalc.codegen.gpu.schedule import Schedule
-from orbitalc.codegen.weights import structure_of
 from orbitalc.graph import Graph, Node
 from orbitalc.targets.cache import cached_file, generator_digest
 from orbitalc.targets.cuda.driver import Device, Handle
-from orbitalc.targets.cuda.source import CudaSource
+from orbitalc.targets.cuda.source import CudaSource, source_of
 
 _REMEMBERED_CALLS = 64
 
@@ -32,8 +32,8 @@ class _Kernels:
 class _Build:
     """Each schedule is compiled when it is first needed."""
 
-    def __init__(self, source: CudaSource, device: Device, identity: bytes) -> None:
-        self.source, self._device, self._identity = source, device, identity
+    def __init__(self, source: CudaSource, device: Device) -> None:
+        self.source, self._device = source, device
         self._kernels: dict[Schedule, _Kernels] = {}
         self._workspaces: dict[tuple[Schedule, int], tuple[Handle, int]] = {}
         # Launches on one stream share a workspace, so those of two calls must not interleave.
@@ -42,7 +42,7 @@ class _Build:
     def kernels(self, schedule: Schedule) -> _Kernels:
         if schedule not in self._kernels:
             makers = repr((schedule.team, self._device.compiler, generator_digest())).encode()
-            identity = self._identity + makers
+            identity = self.source.identity + makers
             path = cached_file("cuda", identity, ".npz", lambda at: [self._compile(schedule, at)])
             with np.load(path) as stored:
                 launches = [Launch(**fields) for fields in json.loads(stored["launches"].item())]
@@ -58,12 +58,11 @@ class _Build:
         return self._workspaces[key][0]
 
     def _compile(self, schedule: Schedule, folder: Path) -> Path:
+        binary = self.source.built(schedule, self._device.compile)
         rendered = self.source.rendered(schedule)
         np.savez(
             folder / "kernels.npz",
-            image=np.frombuffer(
-                self._device.compile(self.source.kernels(schedule)).image, np.uint8
-            ),
+            image=np.frombuffer(binary.image, np.uint8),
             launches=json.dumps([asdict(launch) for launch in rendered.launches]),
             single=rendered.layout.single,
             half=rendered.layout.half,
@@ -71,20 +70,17 @@ class _Build:
         return folder / "kernels.npz"
 
 
-_builds: dict[tuple[Device, bytes], _Build] = {}
+_build_of = cache(_Build)
 
 
 class GpuFunction:
-    """The `half` nodes are stored as FP16. With `half_input`, so is the input."""
+    """`half` and `half_input` are as in `source_of`."""
 
     def __init__(
         self, graph: Graph, device: Device, half: Collection[Node] = (), half_input: bool = False
     ) -> None:
-        storage = [node in half for node in graph.nodes], half_input, device.gpu
-        key = device, structure_of(graph) + repr(storage).encode()
-        if key not in _builds:
-            _builds[key] = _Build(CudaSource(graph, device.gpu, half, half_input), *key)
-        self.device, self._build = device, _builds[key]
+        self.device = device
+        self._build = _build_of(source_of(graph, device.gpu, half, half_input), device)
         self.schedules = self._build.source.schedules
         self._constants = self._build.source.tables([x.array for x in graph.constants])
         self._tables: dict[Schedule, Handle] = {}

@@ -49,7 +49,7 @@ class Workshop:
         self._functions: WeakKeyDictionary[Graph, GpuFunction] = WeakKeyDictionary()
         self._memory: Handle | None = None
         self._bytes = 0
-        binary = device.compile(TEMPLATES.get_template("routine.cu").render())
+        binary = device.compile(TEMPLATES.get_template("routine.cu").render(), device.gpu)
         with device:
             kernels = device.load(binary.image, [_COPY, _STOP])
         self._kernels = dict(zip((_COPY, _STOP), kernels, strict=True))

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from functools import cache
+from functools import cache, partial
 from threading import Lock
 from typing import Any
 
 import numpy as np
 
+from orbitalc.codegen.gpu.schedule import Schedule
 from orbitalc.data import as_batch
 from orbitalc.data.batch import require_shape
+from orbitalc.equivalence import compare, rewrite_tolerance
 from orbitalc.errors import InputError
 from orbitalc.graph import FLOAT32, Array, Graph, Node
+from orbitalc.passes.precision_judge import FP16_TOLERANCE
 from orbitalc.targets.base import Runner
 from orbitalc.targets.cuda.arrays import DeviceArray, empty_like, on_device
 from orbitalc.targets.cuda.driver import Device, Handle
@@ -20,6 +23,7 @@ from orbitalc.targets.cuda.function import GpuFunction
 
 # Trials from the host go through this much of the GPU's memory at a time.
 _STAGING_BYTES = 64 * 2**20
+_COMPARED_TRIALS = 5
 
 
 class CudaRunner(Runner):
@@ -31,6 +35,7 @@ class CudaRunner(Runner):
         self._function = cache(lambda half_input: GpuFunction(graph, device, half, half_input))
         self._output_shapes = [node.shape for node in graph.outputs]
         self._port_bytes = [4 * node.size for node in (graph.input, *graph.outputs)]
+        self._tolerance = FP16_TOLERANCE if half else rewrite_tolerance(graph)
         self._staging: list[Handle] = []
         self._staged_trials, self._staging_lock = 0, Lock()
 
@@ -68,7 +73,7 @@ class CudaRunner(Runner):
 
         return run
 
-    def run(self, trials: Array) -> Sequence[Array]:
+    def run(self, trials: Array, schedule: Schedule | None = None) -> Sequence[Array]:
         trials = as_batch(trials, self.input_shape)
         outputs = [np.empty((len(trials), *shape), FLOAT32) for shape in self._output_shapes]
         piece, device = max(_STAGING_BYTES // sum(self._port_bytes), 1), self.device
@@ -77,10 +82,20 @@ class CudaRunner(Runner):
             for first in range(0, len(trials), piece):
                 some = trials[first : first + piece]
                 device.upload(ports[0], some)
-                self._function(False).call(ports, len(some))()
+                self._function(False).call(ports, len(some), schedule=schedule)()
                 for output, address in zip(outputs, ports[1:], strict=True):
                     device.download(output[first : first + piece], address)
         return outputs
+
+    def check_more(self, trials: Array) -> list[str]:
+        """A batch runs only one of the schedules, so this compares them."""
+        *others, batched = self._function(False).schedules
+        trials = trials[:_COMPARED_TRIALS]
+        for other in others:
+            run = partial(self.run, schedule=other)
+            check = compare(self.run(trials, batched), run, trials, self._tolerance)
+            check.require(f"beside the {batched.name} schedule, the {other.name} one")
+        return [f"The {other.name} and {batched.name} schedules agree." for other in others]
 
     def _call(self, given: DeviceArray, outputs: Sequence[Any]) -> Callable[[], None]:
         results = (on_device(output, self.device) for output in outputs)

@@ -1,9 +1,9 @@
-"""The CUDA files for a graph."""
+"""The CUDA code for a graph. Graphs that differ only in their weights share it."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from functools import cached_property
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,66 +12,92 @@ from orbitalc.codegen.gpu.device import Gpu
 from orbitalc.codegen.gpu.lowering import lower_for_gpu
 from orbitalc.codegen.gpu.program import RenderedSchedule, render_schedule
 from orbitalc.codegen.gpu.schedule import ARENA_START, Schedule, schedules_of
-from orbitalc.codegen.weights import Tables
+from orbitalc.codegen.weights import Tables, structure_of
 from orbitalc.graph import Graph, Node
 from orbitalc.targets.c_files import describe_ports, templates_of, write_string_literal
+from orbitalc.targets.cuda.nvrtc import Binary
 
 TEMPLATES = templates_of(__package__)
+_FEWER_REGISTERS = (0, 16, 32, 48, 64)
 
 
 class CudaSource:
-    """A trial count uses the first of `schedules` that is `best_up_to` it, or else the last."""
+    """Get one from `source_of`."""
 
     def __init__(
-        self, graph: Graph, gpu: Gpu, half: Collection[Node] = (), half_input: bool = False
+        self, graph: Graph, gpu: Gpu, half: Collection[Node], half_input: bool, identity: bytes
     ) -> None:
-        self.graph, self.gpu = graph, gpu
+        self.gpu, self.identity = gpu, identity
         self.program = program = lower_for_gpu(graph, half, half_input)
         self.schedules = schedules_of(program, gpu)
         self.tables = Tables(program.loops, graph)
         self._ports = (*program.loops.inputs, *program.loops.outputs)
         self.port_bytes = [port.size * program.element_bytes(port) for port in self._ports]
         self._rendered: dict[Schedule, RenderedSchedule] = {}
+        self._binaries: dict[tuple[Schedule, object], Binary] = {}
 
     def rendered(self, schedule: Schedule) -> RenderedSchedule:
+        """After `built`, it is the code that was built."""
         if schedule not in self._rendered:
             self._rendered[schedule] = render_schedule(self.program, schedule)
         return self._rendered[schedule]
 
+    def built(self, schedule: Schedule, compile: Callable[[str, Gpu], Binary]) -> Binary:
+        """Only the assembler knows what fits, so tiles shrink until it spills no register."""
+        if (schedule, compile) not in self._binaries:
+            for fewer in _FEWER_REGISTERS:
+                team = replace(schedule.team, reserved=schedule.team.reserved + fewer)
+                self._rendered[schedule] = render_schedule(
+                    self.program, replace(schedule, team=team)
+                )
+                binary = compile(self.kernels(schedule), self.gpu)
+                if not binary.spilled_bytes:
+                    break
+            self._binaries[schedule, compile] = binary
+        return self._binaries[schedule, compile]
+
     def kernels(self, *schedules: Schedule) -> str:
         """Device code that needs no header."""
+        ports = [
+            (
+                "const " * (x.kind == "input") + ("fp16" if x in self.program.half else "float"),
+                x.size,
+            )
+            for x in self._ports
+        ]
         return TEMPLATES.get_template("kernels.cuh").render(
             schedules=[(schedule, self.rendered(schedule)) for schedule in schedules],
-            ports=self._port_facts,
+            ports=ports,
             gpu=self.gpu,
             arena_start=ARENA_START,
         )
 
-    def write(self, folder: Path, prefix: str) -> None:
-        """Writes model.h, model.cu, model_kernels.cuh and model_tables.inc."""
-        constants = self.tables([constant.array for constant in self.graph.constants])
+    def write(self, graph: Graph, folder: Path, prefix: str) -> None:
+        """Writes model.h, model.cu, model_kernels.cuh and, from `graph`, model_tables.inc."""
+        constants = self.tables([constant.array for constant in graph.constants])
         tables = [self.rendered(schedule).layout.filled(constants) for schedule in self.schedules]
         write_string_literal(folder / "model_tables.inc", np.concatenate(tables))
         facts = {
             "prefix": prefix,
             "gpu": self.gpu,
-            "ports": describe_ports(self.graph),
+            "ports": describe_ports(graph),
             "schedules": [(schedule, self.rendered(schedule)) for schedule in self.schedules],
             "table_starts": np.cumsum([0, *map(len, tables)]).tolist(),
         }
-        texts = {
-            name: TEMPLATES.get_template(name).render(facts) for name in ("model.h", "model.cu")
-        }
-        for name, text in (texts | {"model_kernels.cuh": self.kernels(*self.schedules)}).items():
-            (folder / name).write_text(text, encoding="ascii")
+        for name in ("model.h", "model.cu"):
+            (folder / name).write_text(TEMPLATES.get_template(name).render(facts), "ascii")
+        (folder / "model_kernels.cuh").write_text(self.kernels(*self.schedules), "ascii")
 
-    @cached_property
-    def _port_facts(self) -> list[dict[str, object]]:
-        return [
-            {
-                "type": "const " * (port.kind == "input")
-                + ("fp16" if port in self.program.half else "float"),
-                "size": port.size,
-            }
-            for port in self._ports
-        ]
+
+_sources: dict[bytes, CudaSource] = {}
+
+
+def source_of(
+    graph: Graph, gpu: Gpu, half: Collection[Node] = (), half_input: bool = False
+) -> CudaSource:
+    """The `half` nodes are stored as FP16. With `half_input`, so is the input."""
+    storage = [node in half for node in graph.nodes], half_input, gpu
+    identity = structure_of(graph) + repr(storage).encode()
+    if identity not in _sources:
+        _sources[identity] = CudaSource(graph, gpu, half, half_input, identity)
+    return _sources[identity]

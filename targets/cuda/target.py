@@ -22,10 +22,12 @@ from orbitalc.passes.precision_plan import FLOAT16
 from orbitalc.passes.to_fp16 import to_fp16
 from orbitalc.targets.base import MODEL_FILE, Availability, Emitted, Job, Runner, Target
 from orbitalc.targets.c_files import c_prefix, stored_graph
+from orbitalc.targets.cpu.preprocessing import emit_preprocessing
 from orbitalc.targets.cuda.bindings import has_nvrtc
 from orbitalc.targets.cuda.driver import device_named
+from orbitalc.targets.cuda.nvrtc import compile_source
 from orbitalc.targets.cuda.runner import CudaRunner
-from orbitalc.targets.cuda.source import CudaSource
+from orbitalc.targets.cuda.source import CudaSource, source_of
 from orbitalc.targets.onnx_runtime import OnnxRunner
 
 _STORAGES = "fp32", "fp16"
@@ -54,15 +56,18 @@ class CudaTarget(Target):
     def emit(self, graph: Graph, folder: Path, job: Job) -> Emitted:
         gpu, prefix, stored = self._gpu(job), c_prefix(job.name), stored_graph(folder)
         half = [graph.names[node] for node in graph.nodes if node.dtype == FLOAT16]
-        source = CudaSource(stored, gpu, _named(stored, half))
-        source.write(folder, prefix)
+        source = source_of(stored, gpu, _named(stored, half))
         schedules = [_describe(source, schedule) for schedule in source.schedules]
+        source.write(stored, folder, prefix)
         notes = [
             f"Call {prefix}_run from model.h, and build with: "
             f"nvcc -std=c++17 -arch={gpu.architecture} -c model.cu",
             *(_schedule_note(facts, len(schedules) > 1) for facts in schedules),
+            *emit_preprocessing(graph, folder, prefix),
         ]
-        if not (availability := self.availability()).can_run:
+        if (availability := self.availability()).can_run:
+            self.open(folder, {"fp16_nodes": half}, 1).check_more(job.trials)
+        else:
             notes.append(f"The kernels were not run: {availability.note}.")
         details = {"architecture": gpu.architecture, "prefix": prefix, "schedules": schedules}
         return Emitted(
@@ -96,6 +101,7 @@ def _named(graph: Graph, names: list[str]) -> set[Node]:
 
 
 def _describe(source: CudaSource, schedule: Schedule) -> dict[str, Any]:
+    binary = source.built(schedule, compile_source) if has_nvrtc() else None
     launches = source.rendered(schedule).launches
     return {
         "name": schedule.name,
@@ -105,6 +111,8 @@ def _describe(source: CudaSource, schedule: Schedule) -> dict[str, Any]:
         "blocks": max(launch.blocks for launch in launches),
         "shared_bytes": launches[0].shared_bytes,
         "workspace_bytes": schedule.workspace_bytes,
+        "registers": binary and binary.registers,
+        "spilled_bytes": binary and binary.spilled_bytes,
     }
 
 

@@ -48,7 +48,8 @@ class HostDevice:
     def __exit__(self, *_):
         pass
 
-    def compile(self, source):
+    @staticmethod
+    def compile(source, gpu):
         kernels = re.findall(r"(?m)^KERNEL.*?(\w+)\(const (\w+) \w+\)$", source)
         entries = [
             f'extern "C" void enter_{name}(const {kind} *words) {{ {name}(*words); }}'
@@ -60,7 +61,7 @@ class HostDevice:
         checks = ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
         command = [*_COMPILE, "-Og", *checks, "-include", HERE / "gpu.h", "-xc++", "-"]
         subprocess.run([*command, "-o", library], input=text.encode(), check=True)
-        return SimpleNamespace(image=library.read_bytes())
+        return SimpleNamespace(image=library.read_bytes(), spilled_bytes=0, registers=0)
 
     def load(self, image, launches):
         _scheduler()

@@ -49,6 +49,7 @@ class Team:
     blocks: int
     threads: int
     resident: int
+    reserved: int = 32  # of a thread's registers, for addresses and for loads under way
 
     @property
     def registers(self) -> int:

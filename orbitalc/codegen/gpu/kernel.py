@@ -88,7 +88,7 @@ class _Renderer:
         self.line(f"{kind} {name} = {text};")
         return name
 
-    def pointer(self, argument: Argument) -> str:
+    def _pointer(self, argument: Argument) -> str:
         buffer = argument.buffer
         if argument.positions is not None or buffer not in self.pointers:
             written = buffer is self.kernel.stores[0].target.buffer
@@ -104,9 +104,12 @@ class _Renderer:
         every = (*self.loops, *reversed(self.coordinates.values()))
         return [variable for variable in every if variable.axis in stream.steps]
 
-    def base(self, stream: Stream) -> str:
-        terms = [(x.name, x.apart * stream.steps[x.axis]) for x in self.variables(stream)]
-        return self.define(c_sum(terms), "const int", "at")
+    def index(self, stream: Stream) -> str:
+        return c_sum([(x.name, x.apart * stream.steps[x.axis]) for x in self.variables(stream)])
+
+    def place(self, argument: Argument, index: str) -> str:
+        """One pointer for many accesses, so that their offsets go into the instructions."""
+        return self.define(f"{self._pointer(argument)} + ({index})", "const auto", "at")
 
     def _find_coordinates(self) -> list[str]:
         """Returns what a thread that only helped with a fold fails, before it would store."""
@@ -196,10 +199,10 @@ class _Renderer:
         for point, value in zip(points, values, strict=True):
             inside = self._inside(point, self.tile.free)
             by_condition.setdefault(inside, {})[_offset(target, point)] = value
-        pointer, base = self.pointer(Argument(target.buffer)), self.base(stream)
+        place = self.place(Argument(target.buffer), self.index(stream))
         for inside, stored in by_condition.items():
             for run in store_runs(stored, stream.widest(self.tile)):
-                arguments = [pointer, c_sum([(base, 1)], run.start), *(stored[at] for at in run)]
+                arguments = [place, str(run.start), *(stored[at] for at in run)]
                 self.line(f"if ({inside}) " * bool(inside) + f"store({', '.join(arguments)});")
 
 
@@ -247,7 +250,8 @@ class _Reader:
             self._pack(stream, variables, offsets)
         else:
             self.width = self.pitch = load_width(frozenset(offsets), stream.widest(out.tile))[0]
-            self.pointer, self.base = out.pointer(Argument(self.buffer)), out.base(stream)
+            self.index = out.index(stream)
+            self.place = out.place(Argument(self.buffer), self.index)
 
     def _pack(self, stream: Stream, variables: Sequence[_Variable], offsets: list[int]) -> None:
         """Lays a table out as loops x vectors x threads x width, so that a warp reads one run."""
@@ -259,18 +263,17 @@ class _Reader:
         strides = [math.prod(table.shape[axis + 1 :]) for axis in range(table.ndim - 1)]
         self.pitch = strides.pop(loops)
         positions = table.ravel().clip(0, self.buffer.size - 1)
-        self.pointer = self.out.pointer(Argument(self.buffer, positions))
         terms = list(zip((variable.name for variable in variables), strides, strict=True))
-        self.base = self.out.define(c_sum(terms), "const int", "at")
+        self.place = self.out.place(Argument(self.buffer, positions), c_sum(terms))
 
     def element(self, offset: int) -> str:
         vector, lane = divmod(offset if self.slots is None else self.slots[offset], self.width)
         if vector not in self.vectors:
             start = vector * self.pitch
-            arguments = [self.pointer, c_sum([(self.base, 1)], start)]
+            arguments = [self.place, str(start)]
             safe = start + self.lowest >= 0 and start + self.highest < self.buffer.size
             if self.slots is None and not safe:
-                arguments.append(str(self.buffer.size))
+                arguments.append(f"unsigned({self.index} + {start}) < {self.buffer.size}")
             text = f"load<{self.width}>({', '.join(arguments)})"
             self.vectors[vector] = self.out.define(text, "const auto")
         return f"{self.vectors[vector]}[{lane}]"

@@ -37,7 +37,6 @@ _INSTRUCTIONS = {
 _COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16, 20)
 _UNROLLS = (1, 2, 4, 8, 16, 32, 64)
 _LONGEST_BODY = 1600  # instructions
-_SPARE_REGISTERS = 32
 _SHARED_LATENCY, _CACHED_LATENCY, _FAR_LATENCY = 30, 80, 400
 
 
@@ -125,7 +124,7 @@ class _Search:
         team, points = self.team, math.prod(map(tile.count, tile.free))
         totals, steps = points * max(len(self.folds), 1), math.prod(map(tile.count, tile.folded))
         size = points * (steps * self.body_operations + self.end_operations + 1)
-        spare = team.registers - _SPARE_REGISTERS - totals
+        spare = team.registers - team.reserved - totals
         if points * steps > 1 and (size > _LONGEST_BODY or self._held(tile) > spare):
             return 1e18 * (size + totals)
         ends, body = self._ends(tile, points), self._loads(self.body_loads, tile, tile.folded)

@@ -22,11 +22,10 @@ template <int N, class T> INLINE Vector<N, T> load(const T *buffer, int at)
     return *reinterpret_cast<const Vector<N, T> *>(buffer + at);
 }
 
-/* Gives zeros outside the buffer. */
-template <int N, class T> INLINE Vector<N, T> load(const T *buffer, int at, unsigned size)
+template <int N, class T> INLINE Vector<N, T> load(const T *buffer, int at, bool inside)
 {
     Vector<N, T> vector = {};
-    if (unsigned(at) < size) vector = load<N>(buffer, at);
+    if (inside) vector = load<N>(buffer, at);
     return vector;
 }
 

@@ -4,8 +4,8 @@ namespace {
 
 {% include "functions.cuh" %}
 struct Call {
-{%- for port in ports %}
-    {{ port.type }} *port{{ loop.index0 }};
+{%- for type, size in ports %}
+    {{ type }} *port{{ loop.index0 }};
 {%- endfor %}
     const float *tables;
     char *workspace;
@@ -21,8 +21,8 @@ KERNEL __launch_bounds__({{ team.threads }}, {{ team.resident }})
 {
     const size_t trial = blockIdx.y;
     if (call.stopped && call.stopped[trial]) return;
-{%- for port in ports %}
-    [[maybe_unused]] {{ port.type }} *port{{ loop.index0 }} = call.port{{ loop.index0 }} + trial * {{ port.size }};
+{%- for type, size in ports %}
+    [[maybe_unused]] {{ type }} *port{{ loop.index0 }} = call.port{{ loop.index0 }} + trial * {{ size }};
 {%- endfor %}
     [[maybe_unused]] const float *tables = call.tables;
     [[maybe_unused]] const fp16 *half_tables = (const fp16 *)(tables + {{ rendered.layout.single.size }});
