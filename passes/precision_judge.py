@@ -22,6 +22,11 @@ FP16_TOLERANCE = 1e-2
 _USUAL_SHARE = 1 / 3
 # Near a tie, a probability moves by the error in its logit divided by this.
 _LOGIT_SPAN = 4.0
+# The mean error in one class's lead over another, as a share of the lead's standard deviation. If
+# the lead is normal and centred on zero, which is the worst case, 0.06% of trials change class.
+_LEAD_ERROR = 1.5e-3
+# A class that is this many deviations behind the best does not contend.
+_OUT_OF_REACH = 6.0
 
 
 class Judge:
@@ -33,26 +38,27 @@ class Judge:
         model = _rounded_model(self._graph)
         self._expected = list(map(model, self._trials))
         scales = np.array([list(map(_largest, outputs)) for outputs in self._expected])
-        usual, extreme = np.split(scales, [len(envelope.usual)])
+        usual = scales[: len(envelope.usual)]
         ceilings = [np.inf if y in self._graph.outputs else _LOGIT_SPAN for y in graph.outputs]
-        # One trial's outputs may all be near zero by chance, so trials like it count too.
-        twins = [list(map(_largest, model(twin[None]))) for twin in envelope.extreme_reversed]
-        extreme[:] = np.maximum(extreme, twins)
         usual[:] = _USUAL_SHARE * np.minimum(np.maximum(usual, np.median(usual, 0)), ceilings)
         self._limits = FP16_TOLERANCE * scales
-        self._order = list(range(len(self._trials)))
+        self._usual, self._order = range(len(usual)), list(range(len(self._trials)))
         self._passed: set[frozenset[Node]] = {frozenset()}
 
     def passes(self, plan: Plan) -> bool:
         if plan.half in self._passed:
             return True
         model = _rounded_model(plan.converted(self._graph.outputs))
+        actual = {}
         for index in self._order:
-            results = model(self._trials[index]), self._expected[index], self._limits[index]
-            if not all(map(_is_close, *results)):
+            actual[index] = model(self._trials[index])
+            if not all(map(_is_close, actual[index], self._expected[index], self._limits[index])):
                 # The trial that failed this plan is the likeliest to fail the next.
                 self._order.sort(key=index.__ne__)
                 return False
+        scores = ([rows[index][0] for index in self._usual] for rows in (actual, self._expected))
+        if not _keeps_classes(*map(np.concatenate, scores)):
+            return False
         self._passed.add(plan.half)
         return True
 
@@ -62,6 +68,25 @@ def _rounded_model(graph: Graph) -> Model:
     model = to_onnx(with_free_batch(without_rounding(graph)))
     session = open_session(with_real_rounding(model), optimize=False)
     return lambda trials: session.run(None, {graph.input_port.name: trials})
+
+
+def _keeps_classes(actual: Array, expected: Array) -> bool:
+    """An error that is small beside the scores still decides where they hardly vary."""
+    if len(expected) < 2 or expected[0].size != max(expected.shape[1:], default=1):
+        return True
+
+    def leads(scores: Array) -> Array:
+        rows = scores.reshape(len(scores), -1).astype(float)
+        if rows.shape[1] == 1:
+            return rows
+        best = expected.reshape(rows.shape).mean(0).argmax()
+        return np.delete(rows[:, [best]] - rows, best, 1)
+
+    with np.errstate(invalid="ignore"):
+        wanted, errors = leads(expected), np.abs(leads(actual) - leads(expected))
+        spread = wanted.std(0, ddof=1)
+        contends = np.abs(wanted.mean(0)) < _OUT_OF_REACH * spread
+    return bool(errors.mean(0)[contends].sum() <= _LEAD_ERROR * spread[contends].sum())
 
 
 def _largest(output: Array) -> float:

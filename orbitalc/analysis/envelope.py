@@ -32,11 +32,6 @@ class Envelope:
     def trials(self) -> Array:
         return np.concatenate([self.usual, self.extreme])
 
-    @property
-    def extreme_reversed(self) -> Array:
-        """Backwards in time, which keeps each trial's spectrum and offsets."""
-        return np.flip(self.extreme, _time(self.extreme.shape[1:]) + 1).copy()
-
 
 def envelope_of(graph: Graph, trials: Array, real: bool) -> Envelope:
     """`real` trials fix the unit. Made-up ones leave it open."""
