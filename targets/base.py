@@ -124,6 +124,10 @@ class Target(ABC):
         """Figures of its own, for hardware that cannot be timed by calling it."""
         return None
 
+    def suited_to(self, quantized: bool) -> Target:
+        """The target for the same hardware that takes a quantized model, or a float one."""
+        return self
+
     def compete(
         self, folder: Path, rivals: Mapping[str, Loader], seconds: float | None
     ) -> dict[str, Any]:

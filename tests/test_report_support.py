@@ -97,6 +97,8 @@ def _candidate(title, reduction, recovery, scores, procedure, bounded):
         "widths": {},
         "parameters": parameters,
         "macs": macs,
+        "precision": "fp32",
+        "energy_uj": None,
         "latency_us": 20 + 15 * abs(0.5 - reduction) if procedure.target else None,
         "screen": {"clean": clean, "robust": robust}
         | dict(zip(("clean_change", "robust_change"), changes, strict=True)),

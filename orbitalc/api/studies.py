@@ -64,9 +64,9 @@ def search(
         As in `study`. Without Dask, the default is this process alone.
     **options
         `eps` (0.005), `reductions` (eighths up to 0.625), `recoveries` (`none`, `clean` and
-        `trades`), `clean_tolerance` (0.03), `robust_tolerance` (0.02), the budgets
-        `max_parameters` and `max_latency_us`, `sweep` (more values of eps), and the data options
-        of `train`.
+        `trades`), `precisions` (`fp16` or `int8`, beside `fp32`), `clean_tolerance` (0.03),
+        `robust_tolerance` (0.02), the budgets `max_parameters` and `max_latency_us`, `sweep` (more
+        values of eps), and the data options of `train`.
     """
     if workers is None and scheduler is None and not has_dask():
         workers = 1

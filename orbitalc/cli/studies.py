@@ -54,6 +54,9 @@ _scheduler = click.option(
     "--recoveries", metavar="HOW,..", callback=_parse_names, help="Default: none,clean,trades."
 )
 @click.option(
+    "--precisions", metavar="P,..", callback=_parse_names, help="fp16 or int8, to try beside fp32."
+)
+@click.option(
     "--clean-tolerance", type=float, metavar="D", help="Clean accuracy to spare. Default: 0.03."
 )
 @click.option(

@@ -49,6 +49,9 @@ def _shared(part: Exploration, record: Record) -> Iterator[_Choice]:
     plot = partial(pareto, metric="clean", cost=time)
     title = f"Clean accuracy against {'work' if time == 'macs' else 'time'}"
     yield _Choice("pareto", "time", title, plot)
+    if part["candidates"][0]["energy_uj"] is not None:
+        plot = partial(pareto, metric="clean", cost="energy_uj")
+        yield _Choice("pareto", "energy", "Clean accuracy against energy", plot)
 
     tested = record["kind"] == "study"
     widths = partial(plot_candidates.widths, part=part, tested=tested)
@@ -75,6 +78,7 @@ def _controls(cohort: Cohort) -> Iterator[_Choice]:
     candidates = {one["name"]: one for one in cohort["candidates"]}
     recovery = max((one["recovery"] for one in candidates.values()), key=list(RECOVERIES).index)
     line = {name: one for name, one in candidates.items() if one["recovery"] == recovery}
+    line = {name: one for name, one in line.items() if one["precision"] == "fp32"}
     full_trades = candidate_name(0, "trades")
     baselines = {
         "full": (FULL, dict.fromkeys(line, FULL)),

@@ -21,9 +21,15 @@ from orbitalc.report.svg import COLOURS
 from orbitalc.studies.procedure import RECOVERIES
 from orbitalc.studies.results import Candidate, Estimate, Exploration, Metric
 
-Cost = Literal["parameters", "macs", "latency_us"]
+Cost = Literal["parameters", "macs", "latency_us", "energy_uj"]
 
-_COST_LABELS = {"parameters": "parameters", "macs": "multiply-adds", "latency_us": "latency (µs)"}
+_COST_LABELS = {
+    "parameters": "parameters",
+    "macs": "multiply-adds",
+    "latency_us": "latency (µs)",
+    "energy_uj": "energy (µJ)",
+}
+_PRECISION_MARKERS = {"fp16": "P", "int8": "X"}
 _LABEL_WIDTH = 0.26  # of the longest candidate's name, as a share of the axis
 _HEADROOM = 0.16
 _RING: dict[str, Any] = FULL_MARK | {"marker": "o", "ms": 9, "mfc": "none", "mew": 0.7, "ls": ""}
@@ -36,7 +42,8 @@ def pareto(
     full, *others = part["candidates"]
     places = {}
     for one in others:
-        screen, mark = one["screen"], RECOVERY_MARKS[one["recovery"]]
+        screen, mark = one["screen"], dict(RECOVERY_MARKS[one["recovery"]])
+        mark["marker"] = _PRECISION_MARKERS.get(one["precision"], mark["marker"])
         change = screen["clean_change"] if metric == "clean" else screen["robust_change"]
         x, y = places[one["name"]] = (one[cost] or 0, 100 * change["value"])
         place = dodged(axes, one["recovery"])
@@ -49,6 +56,9 @@ def pareto(
     for recovery, mark in RECOVERY_MARKS.items():
         if any(one["recovery"] == recovery for one in others):
             axes.plot([], [], **mark, linestyle="", label=RECOVERIES[recovery])
+    for precision, marker in _PRECISION_MARKERS.items():
+        if any(one["precision"] == precision for one in others):
+            axes.plot([], [], **GUIDE, marker=marker, linestyle="", label=precision.upper())
     if part["points"]:
         axes.plot([], [], **_RING, label="Pareto set")
     axes.axhline(-100 * settings[f"{metric}_tolerance"], linestyle="--", label="limit", **GUIDE)
@@ -92,14 +102,15 @@ def _name_points(
 
 
 def widths(axes: Axes, part: Exploration, metric: Metric, tested: bool) -> None:
-    """On the test trials, or else on the screen."""
+    """In FP32, on the test trials or else on the screen."""
 
     def accuracy(candidate: Candidate) -> Estimate:
         test = candidate["test"]
         return (test if tested and test else candidate["screen"])[metric]
 
+    in_fp32 = [one for one in part["candidates"] if one["precision"] == "fp32"]
     for recovery, mark in RECOVERY_MARKS.items():
-        if not (line := [one for one in part["candidates"] if one["recovery"] == recovery]):
+        if not (line := [one for one in in_fp32 if one["recovery"] == recovery]):
             continue
         removed, place = [100 * one["reduction"] for one in line], dodged(axes, recovery)
         for x, one in zip(removed, line, strict=True):

@@ -78,11 +78,13 @@ def _percent(estimate: Estimate | None) -> str:
 
 def _candidates(part: Exploration) -> Table:
     timed = part["candidates"][0]["latency_us"] is not None
+    metered = part["candidates"][0]["energy_uj"] is not None
     rows = [
         [
             one["name"],
             f"{one['parameters']:,}",
             f"{one['latency_us']:,.1f}" if timed else f"{one['macs'] / 1e6:,.2f}",
+            *[f"{one['energy_uj'] or 0:,.0f}"] * metered,
             f"{_percent(one['screen']['clean'])}/{_percent(one['screen']['robust'])}",
             "/".join(
                 filter(None, (_percent(test[key]) for key in ("clean", "robust", "certified")))
@@ -93,7 +95,7 @@ def _candidates(part: Exploration) -> Table:
         ]
         for one in part["candidates"]
     ]
-    numeric = ["parameters", "us" if timed else "M macs", "screen", "test"]
+    numeric = ["parameters", "us" if timed else "M macs", *["uJ"] * metered, "screen", "test"]
     return Table(["", *numeric, ""], rows, frozenset(numeric))
 
 

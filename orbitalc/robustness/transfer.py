@@ -35,7 +35,7 @@ class Transfer:
 
 
 def transfer_attacks(
-    graph: Graph, original: Graph | None, threads: int | None, device: str
+    graph: Graph, original: Graph | None, threads: int | None, device: str | None
 ) -> list[Adversary]:
     """None for a float model. Where its `original` is unknown, its own weights stand in."""
     if not is_quantized(graph):

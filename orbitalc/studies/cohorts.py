@@ -113,6 +113,7 @@ def _mean_candidate(first: Candidate, subjects: Subjects) -> Candidate:
         "parameters": round(fmean(variant.parameters for variant in variants)),
         "macs": round(fmean(variant.macs for variant in variants)),
         "latency_us": first["latency_us"] and fmean(one.latency_us or 0 for one in variants),
+        "energy_uj": first["energy_uj"] and fmean(one.energy_uj or 0 for one in variants),
         "screen": {
             "clean": bootstrap_mean(clean),
             "robust": bootstrap_mean(robust),
@@ -148,7 +149,12 @@ def _comparisons(subjects: Subjects) -> list[Comparison]:
 
 
 def _controls(variant: Variant) -> list[str]:
-    """TRADES is matched with clean recovery at its width, and with itself at full width."""
+    """TRADES is matched with clean recovery at its width, and with itself at full width.
+
+    A lower precision is matched with the model that it was made from.
+    """
+    if variant.precision != "fp32":
+        return list(dict.fromkeys([FULL, candidate_name(variant.reduction, variant.recovery)]))
     if variant.recovery != "trades":
         return [FULL]
     return [FULL, candidate_name(variant.reduction, "clean"), candidate_name(0, "trades")]

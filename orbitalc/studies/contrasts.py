@@ -54,5 +54,8 @@ def sweep(name: str, runs: Sequence[Variants]) -> Sweep:
 
 
 def layers(name: str, variants: Variants) -> Layers:
-    full, pruned = decode(variants[FULL].model), decode(variants[name].model)
+    full, pruned = (
+        decode(variants[FULL].model),
+        decode(variants[name].original or variants[name].model),
+    )
     return {"candidate": name, "layers": layer_costs(full, pruned)}

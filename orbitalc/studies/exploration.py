@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 from orbitalc.analysis.cost import cost_of
 from orbitalc.analysis.groups import analyze
 from orbitalc.graph import Array
 from orbitalc.pipelines.decoder_training import Learning
 from orbitalc.pipelines.model_data import chance
-from orbitalc.studies import steps
+from orbitalc.studies import precision_steps, steps
 from orbitalc.studies.jobs import Job, Product, Shared, Task
-from orbitalc.studies.procedure import Procedure
+from orbitalc.studies.procedure import Procedure, candidate_name
 from orbitalc.studies.results import FULL, Split
 from orbitalc.studies.widths import distinct_reductions, widths_of
 from orbitalc.training.examples import Examples
@@ -32,6 +33,11 @@ class Variant:
     screened: Product = field(default_factory=dict)
     confirmed: dict[float, Product] = field(default_factory=dict)  # by eps
     latency_us: float | None = None
+    energy_uj: float | None = None
+    precision: str = "fp32"
+    # Below FP32: the file that it is judged on, and the FP32 model that it was made from.
+    exported: str | None = None
+    original: str | None = None
 
 
 Variants = dict[str, Variant]  # by name, with Full first
@@ -81,14 +87,53 @@ def screen_candidates(
     variants = {FULL: full} | {
         name: Variant(*plan[name], **product) for name, product in zip(plan, products, strict=True)
     }
+    variants = yield from _in_each_precision(variants, training, procedure, learning)
     common = {"examples": training.examples, "rows": training.screens, "seed": learning.seed}
-    products = yield [
-        Job(steps.screen, {"model": variant.model, **common, "eps": procedure.eps})
-        for variant in variants.values()
-    ]
+    products = yield [_screening(one, common | {"eps": procedure.eps}) for one in variants.values()]
     for variant, product in zip(variants.values(), products, strict=True):
         variant.screened = product
     return variants
+
+
+def _in_each_precision(
+    variants: Variants, training: TrainingTrials, procedure: Procedure, learning: Learning
+) -> Task[Variants]:
+    """Each variant, followed by its copies. They keep its counts of parameters and arithmetic."""
+    if not procedure.lower_precisions:
+        return variants
+    common = {"training": training.examples, "validates": training.validates, "learning": learning}
+    jobs = [
+        Job(
+            precision_steps.convert,
+            common
+            | {"model": variant.model, "precision": precision, "method": variant.recovery}
+            | ({"eps": procedure.eps} if variant.recovery == "trades" else {}),
+        )
+        for variant in variants.values()
+        for precision in procedure.lower_precisions
+    ]
+    products, extended = iter((yield jobs)), {}
+    for name, variant in variants.items():
+        extended[name] = variant
+        for precision in procedure.lower_precisions:
+            copy = replace(variant, confirmed={}, precision=precision, original=variant.model)
+            name = candidate_name(variant.reduction, variant.recovery, precision)
+            extended[name] = replace(copy, **next(products))
+    return extended
+
+
+def _screening(variant: Variant, arguments: dict[str, Any]) -> Job:
+    if variant.exported is None:
+        return Job(steps.screen, {"model": variant.model, **arguments})
+    models = {"model": variant.model, "exported": variant.exported}
+    return Job(precision_steps.screen, models | arguments)
+
+
+def _confirming(variant: Variant, arguments: dict[str, Any]) -> Job:
+    if variant.exported is None:
+        return Job(steps.confirm, {"model": variant.model, **arguments})
+    models = {"model": variant.model, "exported": variant.exported, "original": variant.original}
+    return Job(precision_steps.confirm, models | arguments)
 
 
 def confirm_candidates(
@@ -102,7 +147,7 @@ def confirm_candidates(
     wanted = [(variant, eps) for variant in swept for eps in reversed(procedure.other_eps)]
     wanted += [(variant, procedure.eps) for variant in confirmed]
     products = yield [
-        Job(steps.confirm, {"model": variant.model, "examples": test, "eps": eps, "seed": seed})
+        _confirming(variant, {"examples": test, "eps": eps, "seed": seed})
         for variant, eps in wanted
     ]
     for (variant, eps), product in zip(wanted, products, strict=True):

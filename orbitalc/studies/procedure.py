@@ -16,10 +16,13 @@ from orbitalc.studies.results import FULL
 from orbitalc.targets import get_target
 
 RECOVERIES = {"none": "raw", "clean": "clean", "trades": "TRADES"}  # and how names spell them
+PRECISIONS = ("fp32", "fp16", "int8")
 _SWEEP_FACTORS = (0.5, 2)
 
 
-def candidate_name(reduction: float, recovery: str) -> str:
+def candidate_name(reduction: float, recovery: str, precision: str = "fp32") -> str:
+    if precision != "fp32":
+        return f"{candidate_name(reduction, recovery)}-{precision.upper()}"
     if reduction:
         return f"S{reduction * 100:.0f}-{RECOVERIES[recovery]}"
     return FULL if recovery == "none" else f"{FULL}-{RECOVERIES[recovery]}"
@@ -30,6 +33,7 @@ class Procedure:
     eps: float = DEFAULT_EPS
     reductions: Sequence[float] = (0.125, 0.25, 0.375, 0.5, 0.625)
     recoveries: Sequence[str] = tuple(RECOVERIES)
+    precisions: Sequence[str] = ("fp32",)  # FP32 is always tried, as the control for the others
     clean_tolerance: float = 0.03
     robust_tolerance: float = 0.02
     max_parameters: int | None = None
@@ -41,7 +45,7 @@ class Procedure:
     def parse(cls, options: Mapping[str, Any]) -> Procedure:
         """From those options that are its own. A list may also be an array or a single value."""
         given = {name: options[name] for name in options.keys() & PROCEDURE_SETTINGS}
-        for name in given.keys() & {"reductions", "recoveries", "sweep"}:
+        for name in given.keys() & {"reductions", "recoveries", "precisions", "sweep"}:
             given[name] = np.ravel(given[name]).tolist()
         return cls(**given)
 
@@ -65,6 +69,9 @@ class Procedure:
             raise InputError(f"there is no recovery {unknown[0]!r}; choose from {choices}")
         if not self.recoveries:
             raise InputError(f"give at least one recovery of {choices}")
+        if unknown := [name for name in self.precisions if name not in PRECISIONS]:
+            choices = ", ".join(PRECISIONS)
+            raise InputError(f"there is no precision {unknown[0]!r}; choose from {choices}")
         shares = {Budget(reduction).share for reduction in self.reductions}
         if not any(shares):
             raise InputError("give at least one reduction above zero, such as 0.25")
@@ -88,6 +95,10 @@ class Procedure:
         usual = [self.eps * factor for factor in _SWEEP_FACTORS]
         return sorted(set(map(float, usual if self.sweep is None else self.sweep)) - {self.eps})
 
+    @property
+    def lower_precisions(self) -> list[str]:
+        return [precision for precision in PRECISIONS[1:] if precision in self.precisions]
+
     def plan(self, reductions: Sequence[float]) -> dict[str, tuple[float, str]]:
         """The reduction and the recovery of each candidate but Full."""
         recoveries = [recovery for recovery in RECOVERIES if recovery in self.recoveries]
@@ -97,7 +108,11 @@ class Procedure:
     def describe(self) -> dict[str, object]:
         settings = {field.name: getattr(self, field.name) for field in fields(self)}
         lists = {"reductions": list(self.reductions), "recoveries": list(self.recoveries)}
-        return settings | lists | {"sweep": self.other_eps}
+        return (
+            settings
+            | lists
+            | {"precisions": ["fp32", *self.lower_precisions], "sweep": self.other_eps}
+        )
 
 
 PROCEDURE_SETTINGS = frozenset(field.name for field in fields(Procedure))

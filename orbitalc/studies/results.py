@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 FULL = "Full"  # the name of the model that was neither pruned nor recovered
 
 Metric = Literal["clean", "robust"]
-Role = Literal["smallest", "most_robust", "fastest"]
+Role = Literal["smallest", "most_robust", "fastest", "most_frugal"]
 Outcome = Literal["holds", "same direction", "does not hold", "untested"]
 
 
@@ -38,17 +38,19 @@ class Confirmation(TypedDict):
 
     clean: Estimate
     robust: Estimate
-    certified: Estimate | None  # None if an operator has no bound
+    certified: Estimate | None  # None below FP32, or if an operator has no bound
 
 
 class Candidate(TypedDict):
-    name: str  # Full, Full-clean, Full-TRADES, S25-raw, S25-clean, S25-TRADES and so on
+    name: str  # Full, Full-clean, Full-TRADES, S25-raw, S25-clean, S25-TRADES-INT8 and so on
     reduction: float  # the share of filters removed
     recovery: str  # none, clean or trades
+    precision: str  # fp32, fp16 or int8
     widths: dict[str, int]  # the filters left in each group
     parameters: int
     macs: int
     latency_us: float | None  # None if no target was timed
+    energy_uj: float | None  # of the whole board for one trial; None without a power meter
     screen: Screen
     objections: list[str]  # the tolerances and budgets that it misses, as phrases
     feasible: bool  # pruned, with no objections. Those of full width are only controls

@@ -17,10 +17,12 @@ def describe_candidates(variants: Variants, eps: float) -> list[Candidate]:
             "name": name,
             "reduction": variant.reduction,
             "recovery": variant.recovery,
+            "precision": variant.precision,
             "widths": variant.widths,
             "parameters": variant.parameters,
             "macs": variant.macs,
             "latency_us": variant.latency_us,
+            "energy_uj": variant.energy_uj,
             "screen": _screen(variant, variants[FULL]),
             "objections": [],
             "feasible": False,
@@ -74,7 +76,10 @@ def select(candidates: Sequence[Candidate], procedure: Procedure) -> dict[Role, 
         """The other axes break ties, so the winner is in the Pareto set."""
         return min(feasible, key=lambda one: (_costs(one)[axis], *_costs(one).values()))["name"]
 
-    return {"smallest": best("size"), "most_robust": best("robust"), "fastest": best("time")}
+    axes: dict[Role, str] = {"smallest": "size", "most_robust": "robust", "fastest": "time"}
+    if feasible[0]["energy_uj"]:
+        axes["most_frugal"] = "energy"
+    return {role: best(axis) for role, axis in axes.items()}
 
 
 def _costs(candidate: Candidate) -> dict[str, float]:
@@ -84,6 +89,7 @@ def _costs(candidate: Candidate) -> dict[str, float]:
         "clean": -candidate["screen"]["clean"]["value"],
         "size": candidate["parameters"],
         "time": candidate["latency_us"] or candidate["macs"],
+        "energy": candidate["energy_uj"] or 0,
     }
 
 

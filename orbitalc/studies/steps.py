@@ -18,14 +18,14 @@ from orbitalc.graph import Array, Graph
 from orbitalc.passes.canonicalize import canonicalize
 from orbitalc.passes.prune import Budget
 from orbitalc.pipelines.decoder_training import Learning, train_into
-from orbitalc.robustness import Attack, Attacker, assess
+from orbitalc.robustness import Attack, Attacker, Verdicts, assess
 from orbitalc.robustness.attacks import DEFAULT_EPS
 from orbitalc.studies.jobs import Product
 from orbitalc.studies.widths import widths_of
 from orbitalc.training import prune_and_recover
 from orbitalc.training.examples import Examples
 
-_SCREEN = Attack("pgd", steps=20)
+SCREEN = Attack("pgd", steps=20)
 
 
 def encode(graph: Graph) -> str:
@@ -81,13 +81,17 @@ def screen(model: str, examples: Examples, rows: Array, eps: float, seed: int) -
     trials, labels = examples.trials[rows], examples.labels[rows]
     attacker = Attacker(decode(model), threads=1)
     clean = attacker.logits(trials).argmax(1) == labels
-    found = attacker.run(_SCREEN, trials, labels, eps, seed, stop=True)
+    found = attacker.run(SCREEN, trials, labels, eps, seed, stop=True)
     return {"clean": clean.tolist(), "robust": (clean & (found.margins > 0)).tolist()}
 
 
 def confirm(model: str, examples: Examples, eps: float, seed: int) -> Product:
+    graph = decode(model)
+    return describe_verdicts(assess(graph, examples.trials, examples.labels, eps, seed, threads=1))
+
+
+def describe_verdicts(verdicts: Verdicts) -> Product:
     """For each trial, its verdicts under the union of all attacks, and its worst margin."""
-    verdicts = assess(decode(model), examples.trials, examples.labels, eps, seed=seed, threads=1)
     return {
         "clean": verdicts.clean.tolist(),
         "robust": verdicts.robust.tolist(),

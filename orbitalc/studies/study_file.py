@@ -22,7 +22,7 @@ from orbitalc.training import ARCHITECTURES, RECIPES
 
 _STUDY_KEYS: dict[str, Any] = {
     **dict.fromkeys(("title", "target", "focus", "published"), str),
-    **dict.fromkeys(("architectures", "recipes", "recoveries"), list[str]),
+    **dict.fromkeys(("architectures", "recipes", "recoveries", "precisions"), list[str]),
     **dict.fromkeys(("epochs", "recovery_epochs", "max_parameters"), int),
     **dict.fromkeys(("eps", "clean_tolerance", "robust_tolerance", "max_latency_us"), float),
     **dict.fromkeys(("reductions", "sweep"), list[float]),

@@ -13,6 +13,7 @@ _ROLES: dict[Role, str] = {
     "smallest": "smallest",
     "most_robust": "most robust",
     "fastest": "fastest",
+    "most_frugal": "most frugal",
 }
 
 
@@ -103,6 +104,11 @@ def caveats(
             note = get_target(procedure.target).availability().note
             cause = f"The target {procedure.target} does not run here ({note})"
         notes.append(f"{cause}, so multiply-adds stand in for latency.")
+    if procedure.lower_precisions:
+        notes.append(
+            "FP16 and INT8 candidates are judged on the file for a Jetson, with its rounding "
+            "simulated, and have no certificates. Only timings on a Jetson show what they save."
+        )
     if test is None:
         return [
             *notes,

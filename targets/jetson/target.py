@@ -85,6 +85,9 @@ class JetsonFp16Target(Target):
             return EngineRunner(folder)
         return SimulatedRunner(read_onnx(folder / MODEL_FILE), threads)
 
+    def suited_to(self, quantized: bool) -> Target:
+        return JetsonInt8Target() if quantized else JetsonFp16Target()
+
     def compete(
         self, folder: Path, rivals: Mapping[str, Loader], seconds: float | None
     ) -> dict[str, Any]:
