@@ -23,8 +23,8 @@ _USUAL_SHARE = 1 / 3
 # Near a tie, a probability moves by the error in its logit divided by this.
 _LOGIT_SPAN = 4.0
 # The mean error in one class's lead over another, as a share of the lead's standard deviation. If
-# the lead is normal and centred on zero, which is the worst case, 0.06% of trials change class.
-_LEAD_ERROR = 1.5e-3
+# the lead is normal and centred on zero, which is the worst case, 0.08% of trials change class.
+_LEAD_ERROR = 2e-3
 # A class that is this many deviations behind the best does not contend.
 _OUT_OF_REACH = 6.0
 

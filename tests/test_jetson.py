@@ -2,20 +2,26 @@
 
 import importlib.util
 import shlex
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import orbitalc
+from orbitalc.analysis.signals import probe_trials
 from orbitalc.export import to_onnx
 from orbitalc.frontend.onnx_import import from_onnx
+from orbitalc.ops.quantization import reads_int8
 from orbitalc.passes.canonicalize import canonicalize
+from orbitalc.pipelines.source import open_source
 from orbitalc.targets.jetson.board import builder
 from orbitalc.targets.jetson.board.bundle import Bundle
 from orbitalc.targets.jetson.respell import respell
+from tests.graphs import imported
 from tests.support import EEGNETS, ZOO, Net, assert_close, onnx_runtime, signed_trials
 
+EXAMPLE = Path(__file__).parents[1] / "examples/eegnet.onnx"
 without_tensorrt = pytest.mark.skipif(
     importlib.util.find_spec("tensorrt") is not None, reason="TensorRT is installed"
 )
@@ -64,7 +70,10 @@ def rtx():
 
 def assert_builds(rtx, artifact):
     bundle, logger = Bundle(artifact.path), rtx.Logger(rtx.Logger.ERROR)
-    assert builder.build(rtx, logger, bundle, strongly_typed=True)
+    for name in bundle.candidates:
+        assert builder.build(rtx, logger, Bundle(artifact.path, name), strongly_typed=True)
+    if bundle.int8_tensors:
+        return
     # The layers that TensorRT 8 would be told to keep in FP32 are those that this parser types so.
     _builder, network, _parser = builder.parse(rtx, logger, bundle, strongly_typed=True)
     pinned = {layer.name for layer in builder.float32_layers(rtx, network, bundle)}
@@ -93,6 +102,38 @@ def test_real_models_withstand_microvolts_and_volts(compiled):
 
 def test_nvidia_builds_real_models(rtx, compiled):
     assert_builds(rtx, compiled[1])
+
+
+def int8_artifact(source, folder, share=0):
+    trials = probe_trials(open_source(source, None, None).graph, 8)
+    return orbitalc.compile(source, target="jetson-int8", data=trials, prune=share, output=folder)
+
+
+@pytest.mark.parametrize("name", ZOO)
+def test_nvidia_builds_real_models_in_int8(rtx, shared, name, tmp_path):
+    assert_builds(rtx, int8_artifact(shared / "models" / name, tmp_path))
+
+
+@pytest.mark.parametrize("share", [0, 0.25, 0.5])
+def test_nvidia_lists_few_layers_for_eegnet(rtx, share, tmp_path):
+    from benchmarks.tensorrt_layers import Builder
+
+    artifact, listing = int8_artifact(EXAMPLE, tmp_path, share), Builder()
+    described = artifact.report["details"]["candidates"]
+    layers = {n: listing.layers((tmp_path / c["file"]).read_bytes()) for n, c in described.items()}
+    assert len(layers["fp16"]) <= 8 and len(layers["mixed"]) <= 11 < len(layers["int8"])
+    assert not any(layer.pads for layer in (*layers["fp16"], *layers["mixed"]))
+    assert [layer.taps for layer in layers["mixed"] if layer.reads == "Int8"] == [64]
+    for name, own in layers.items():
+        estimate = described[name]["estimate"]
+        assert abs(estimate["kernels"] - len(own)) <= 1
+        assert estimate["padded_macs"] == pytest.approx(sum(x.macs for x in own), rel=0.01)
+
+
+def test_eegnet_gets_its_long_filter_in_int8(tmp_path):
+    artifact = int8_artifact(EXAMPLE, tmp_path)
+    layers = imported(onnx.load(artifact.path / "model.onnx")).nodes
+    assert [node.constants[0].shape for node in layers if reads_int8(node)] == [(16, 16, 1, 64)]
 
 
 @pytest.mark.parametrize("name", AWKWARD)

@@ -1,6 +1,7 @@
 """The board script, and the target where TensorRT is installed, against stand-ins."""
 
 import ast
+import hashlib
 import json
 import os
 import shutil
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 import orbitalc
+from tests.jetson_support import power_files
 from tests.support import Net, assert_close, onnx_runtime, signed_trials
 
 STAND_INS = Path(__file__).parent / "stand_ins"
@@ -25,6 +27,25 @@ run, trials = orbitalc.load(sys.argv[1]), np.load(sys.argv[2])
 assert not run.simulated and run.runtime.startswith("TensorRT")
 parts = ThreadPoolExecutor(3).map(run, np.split(trials, [0, 1, 35]))
 np.savez(sys.argv[3], *map(np.concatenate, zip(*parts)))
+"""
+REPLAY = """
+import ctypes, gc, sys, numpy as np
+sys.path.insert(0, sys.argv[1])
+from build_engine import Bundle, checked_engine
+bundle = Bundle(sys.argv[1])
+engine = checked_engine(bundle, sys.argv[1]).engine
+for rows in ([0], [1], [2], [3, 4], [5], [6]):
+    np.testing.assert_allclose(engine.run(bundle.trials[rows])[0], bundle.expected[0][rows], 0, .02)
+    print(engine.uses_graph)
+del engine
+gc.collect()
+print(ctypes.CDLL("libcudart.so").standInLiveObjects())
+"""
+FASTEST = """
+import sys
+sys.path.insert(0, sys.argv[1])
+from build_engine import Bundle, fastest_engine
+print(fastest_engine(Bundle(sys.argv[1]), sys.argv[1]).path.name)
 """
 
 
@@ -171,3 +192,128 @@ def test_a_failed_build_fails_the_compile(board, tmp_path):
     source = band_power(tmp_path, seed=2)
     failed = compile_on(board, source, tmp_path / "out", fault="build", status=2)
     assert "could not build" in failed.stderr and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("fault", ["", "capture"])
+def test_repeated_calls_replay_a_graph_and_nothing_leaks(board, tmp_path, fault):
+    script = bundle_script(tmp_path)
+    assert board("-c", REPLAY, script.parent, fault=fault).stdout.split() == [
+        *(str(replayed and not fault) for replayed in (False, True, True, False, False, True)),
+        "0",
+    ]
+
+
+def test_an_engine_has_a_record_of_what_built_it(board, tmp_path):
+    script = bundle_script(tmp_path)
+    board(script, version="8.6.2")
+    record = json.loads(engines(script)[0].with_suffix(".json").read_text())
+    assert (record["tensorrt"], record["cuda"]) == ("8.6.2", "12.6") and "SM 8.7" in record["gpu"]
+    model = script.with_name("model.onnx").read_bytes()
+    assert record["model_sha256"] == hashlib.sha256(model).hexdigest()
+
+
+def test_a_bundle_from_before_candidates_still_runs(board, tmp_path):
+    script = bundle_script(tmp_path)
+    manifest = json.loads(script.with_name("bundle.json").read_text())
+    first_keys = {key: manifest[key] for key in ("input", "outputs", "tolerance", "is_half")}
+    script.with_name("bundle.json").write_text(json.dumps(first_keys))
+    assert "Passed" in board(script).stdout
+
+
+@pytest.fixture(scope="module")
+def int8_original(tmp_path_factory):
+    folder, net = tmp_path_factory.mktemp("int8"), Net(*SHAPE)
+    x = net.add("Elu", net.conv(net.add("Relu", net.conv("x", 8, 4, 3)), 8, 1, 5, group=8))
+    net.add("Add", net.dense(x, 144, 3), np.float32([4, 0, 0]))  # no trial is near a tie
+    settings = {"target": "jetson-int8", "data": signed_trials(SHAPE, 4), "output": folder / "out"}
+    return orbitalc.compile(net.save(folder / "net.onnx"), **settings).path
+
+
+@pytest.fixture
+def int8_script(int8_original, tmp_path):
+    return shutil.copytree(int8_original, tmp_path / "bundle") / "build_engine.py"
+
+
+def results_of(script):
+    results = json.loads(script.with_name("board.json").read_text())
+    return results, {entry["name"]: entry for entry in results["contenders"]}
+
+
+@pytest.mark.parametrize("version", ["8.5.2.2", "8.6.2", "10.3.0", "11.4.1"])
+def test_it_says_when_fp16_is_the_fastest(board, int8_script, version):
+    printed = board(int8_script, "--seconds", "0.01", version=version, slow="int8").stdout
+    results, entries = results_of(int8_script)
+    assert list(entries) == ["mixed", "fp16", "int8"] and results["kept"] == "fp16"
+    assert all(entry["problem"] is None and entry["cuda_graph"] for entry in entries.values())
+    assert "FP16 is the fastest engine that passes. INT8 does not pay" in printed
+    assert f"Engine: {int8_script.with_name(entries['fp16']['engine'])}" in printed
+
+
+def test_a_control_that_cannot_be_built_stops_nothing(board, int8_script):
+    printed = board(int8_script, "--seconds", "0.01", slow="float", fault="int8").stdout
+    assert "int8 cannot be kept: TensorRT 10.3.0 could not build model-int8.onnx" in printed
+    assert "The fastest engine that passes is mixed" in printed
+    chosen = board("-c", FASTEST, int8_script.parent, slow="int8")
+    assert chosen.stdout.startswith("model-trt") and not chosen.stderr
+
+
+def test_a_faster_candidate_that_fails_its_check_is_not_kept(board, int8_script):
+    manifest = json.loads(int8_script.with_name("bundle.json").read_text())
+    manifest["candidates"]["int8"]["agreement"] = 0.9
+    int8_script.with_name("bundle.json").write_text(json.dumps(manifest))
+    vectors = dict(np.load(int8_script.with_name("vectors.npz")))
+    np.savez(int8_script.with_name("vectors.npz"), **vectors | {"output0": -vectors["output0"]})
+    board(int8_script, "--seconds", "0.01", slow="float")
+    results, entries = results_of(int8_script)
+    assert (
+        results["kept"] == "fp16" and entries["int8"]["latency_us"] < entries["fp16"]["latency_us"]
+    )
+    assert "does not match" in entries["mixed"]["problem"] and "90.0%" in entries["int8"]["problem"]
+    failed = board(int8_script, version="11.4.1", fault="build", status=2)
+    assert "no candidate passes" in failed.stderr
+
+
+def tools(folder, **scripts):
+    """Programs that log their arguments."""
+    for name, body in scripts.items():
+        (folder / name).write_text(f'#!/bin/sh\necho {name} "$@" >> "{folder}/calls"\n{body}\n')
+        (folder / name).chmod(0o755)
+    return folder
+
+
+def test_bench_reads_the_rail_and_changes_no_setting(board, int8_script, tmp_path):
+    root = power_files(tmp_path / "root")
+    programs = tools(tmp_path, nvpmodel="echo NV Power Mode: MAXN_SUPER", jetson_clocks="exit 1")
+    options = ["--bench", "--seconds", "0.12", "--root", root]
+    printed = board(int8_script, *options, tools=programs, fault="int8").stdout
+    results, entries = results_of(int8_script)
+    assert (tmp_path / "calls").read_text() == "nvpmodel -q\njetson_clocks --show\n"
+    assert results["idle_watts"] == 6 and results["board"]["power_mode"] == "MAXN_SUPER"
+    assert "Clocks are fixed: GPU 1020 to 1020, CPU 1728 to 1728 MHz" in printed
+    for entry in (entries["mixed"], entries["fp16"]):
+        assert len(entry["runs"]) == 5 and entry["watts"] == 6
+        for run in filter(lambda run: run["watts"], entry["runs"]):
+            assert run["energy_uj"] == pytest.approx(6e6 / run["trials_per_second"])
+    mixed = entries["mixed"]
+    assert mixed["conversion_share"] == pytest.approx(len(mixed["conversions"]) / mixed["layers"])
+    assert mixed["conversions"][0]["name"] in printed and "The most frugal is" in printed
+
+
+def test_orbitalc_bench_sets_the_cpu_beside_the_engines(board, tmp_path):
+    bundle, line = bundle_script(tmp_path).parent, "RAM 1/2MB VDD_IN 5000mW/4000mW VDD_SOC 9mW/9mW"
+    programs = tools(tmp_path, tegrastats=f"while echo {line}; do sleep 0.01; done")
+    command = ["-m", "orbitalc", "bench", bundle, "--seconds", "0.05"]
+    printed = board(*command, tools=programs, slow="float").stdout
+    rows = {row.split()[0]: row for row in printed.splitlines() if row}
+    assert all("5.00 +- 0.00" in rows[name] for name in ("fp16", "cpu"))
+    assert "The fastest of all is cpu.\nThe most frugal is cpu." in printed
+    assert "--stop" not in (tmp_path / "calls").read_text() and not list(bundle.glob("*.engine"))
+
+
+def test_polygraphy_takes_its_trials_from_the_script(int8_script):
+    files = ["--data-loader-script", int8_script, int8_script.with_name("model.onnx")]
+    code = "import sys; from polygraphy.tools import main; sys.exit(main())"
+    done = subprocess.run(
+        [sys.executable, "-c", code, "run", *files, "--onnxrt"], capture_output=True
+    )
+    assert done.returncode == 0 and done.stdout.count(b"Iteration: ") == 4

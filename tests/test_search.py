@@ -13,6 +13,9 @@ from orbitalc.cli import commands
 from orbitalc.pipelines.source import open_source
 from orbitalc.studies.procedure import Procedure
 from orbitalc.studies.widths import distinct_reductions
+from orbitalc.targets.jetson.board.measuring import Method
+from orbitalc.targets.jetson.board.power import find_meter
+from tests.jetson_support import power_files
 from tests.study_support import TEST, TRAINING, subject_arrays, with_shuffled_test_labels
 from tests.support import Net, onnx_runtime
 
@@ -134,3 +137,21 @@ def test_one_session_is_confirmed_on_its_holdout(model, tmp_path):
     settings = QUICK | {"recoveries": ["none"], "holdout": TEST / (TRAINING + TEST)}
     report = orbitalc.search(model, arrays, output=tmp_path, **settings).report
     assert report["test_split"]["trials"] == TEST
+
+
+def test_precision_and_energy_are_axes(model, tmp_path, monkeypatch):
+    meter = find_meter(power_files(tmp_path / "root"))
+    monkeypatch.setattr("orbitalc.studies.latency.find_meter", lambda: meter)
+    monkeypatch.setattr("orbitalc.studies.latency._METERED", Method(1, 0.25))
+    settings = QUICK | {"recoveries": ["clean"], "precisions": ["int8", "fp16"], "sweep": []}
+    found = orbitalc.search(model, ARRAYS, target="onnx", output=tmp_path / "out", **settings)
+    candidates = {one["name"]: one for one in found.report["candidates"]}
+    assert list(candidates)[-3:] == ["S25-clean", "S25-clean-FP16", "S25-clean-INT8"]
+    for one in candidates.values():  # the rail gives 6 W, and a mean is above its median
+        assert 0.9 * 6 * one["latency_us"] < one["energy_uj"]
+        assert not (one["precision"] != "fp32" and one["test"] and one["test"]["certified"])
+    frugal = candidates[found.report["points"]["most_frugal"]]
+    assert frugal["energy_uj"] == min(c["energy_uj"] for c in candidates.values() if c["feasible"])
+    assert "µJ" in (found.path / "report.html").read_text(encoding="utf-8")
+    with pytest.raises(orbitalc.InputError, match="there is no precision 'int4'"):
+        orbitalc.search(model, ARRAYS, precisions=["int4"], output=tmp_path / "out")

@@ -266,3 +266,17 @@ def test_a_new_process_can_open_one_cluster_after_another():
 def test_a_malformed_address_is_bad_input(tmp_path, address):
     with pytest.raises(orbitalc.InputError, match="there is no Dask scheduler at"):
         orbitalc.study(write_study(tmp_path), output=tmp_path / "out", scheduler=address)
+
+
+def test_a_lower_precision_is_compared_with_the_model_that_it_was_made_from(tmp_path):
+    few = {"seeds": [0], "recoveries": ["none"], "sweep": [], "epochs": 20}
+    file = write_study(tmp_path, subjects=[1], precisions=["int8"], **few)
+    (cohort,) = orbitalc.study(file, output=tmp_path / "out", workers=1, progress=False).report[
+        "cohorts"
+    ]
+    tests = {one["name"]: one["test"] for one in cohort["candidates"]}
+    assert list(tests) == ["Full", "Full-INT8", "S25-raw", "S25-raw-INT8"]
+    assert tests["Full"]["certified"] and tests["Full-INT8"]["certified"] is None
+    assert abs(tests["Full-INT8"]["clean"]["value"] - tests["Full"]["clean"]["value"]) < 2 / TEST
+    baselines = {c["baseline"] for c in cohort["comparisons"] if c["candidate"] == "S25-raw-INT8"}
+    assert baselines == {"Full", "S25-raw"}

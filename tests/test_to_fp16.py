@@ -231,3 +231,16 @@ def test_classes_agree(build, deviation):
     model, trials = build(1 / deviation), signed_trials(SHAPE, 20_000) * deviation
     scores = simulated(convert(model), trials), simulated(model, trials)
     assert (scores[0].argmax(1) == scores[1].argmax(1)).mean() >= 0.999
+
+
+def test_scores_that_hardly_vary_keep_their_class():
+    """Each rounding is within tolerance of the largest output, and as large as the signal."""
+    net = Net(*SHAPE)
+    x = net.add("Conv", "x", net.weight(16, 6, 9) / 100, np.full(16, 5, np.float32))
+    weight = net.weight(2, 16 * 73)
+    net.add(
+        "Gemm", net.add("Flatten", net.add("Relu", x)), weight, 20 - 5 * weight.sum(1), transB=1
+    )
+    trials = signed_trials(SHAPE, 200)
+    actual = reference(convert(net.model(), trials[:16]), trials).argmax(1)
+    np.testing.assert_array_equal(actual, onnx_runtime(net.model(), trials)[0].argmax(1))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from orbitalc.analysis.homogeneity import only_moves
 from orbitalc.graph import Graph, Node
-from orbitalc.ops import Conv, Pool, Unary
+from orbitalc.ops import Cast, Conv, Pool, Unary
 from orbitalc.ops.quantization import reads_int8
 
 # For one microsecond, in FP16. Tensor cores do not serve groups of a few filters.
@@ -61,8 +61,8 @@ def gpu_cost(graph: Graph) -> GpuCost:
     for node in graph.nodes:
         joins = any(source in generated for source in node.sources)
         if not (node.op.macs(node) or isinstance(node.op, Pool)):
-            activates = isinstance(node.op, Unary) and isinstance(node.source.op, Conv)
-            if joins or not (activates or (only_moves(node) and node.source is not graph.input)):
+            is_epilogue = isinstance(node.op, Cast | Unary) and isinstance(node.source.op, Conv)
+            if joins or not (is_epilogue or (only_moves(node) and node.source is not graph.input)):
                 moved += [] if joins else [2 * (node.source.size + node.size)]
                 generated.add(node)
             continue

@@ -252,7 +252,7 @@ class _Context:
             results = self.engine.evaluator.run(None, {self.input: trials})
         for name, result in zip(self.outputs, results, strict=True):
             self._on_device(name, result.shape)[:] = result
-        time.sleep(self.engine.delay)
+        time.sleep(0 if self.profiler else self.engine.delay)
 
     def _on_device(self, name, shape):
         dtype = helper.tensor_dtype_to_np_dtype(self.engine.get_tensor_dtype(name))
