@@ -57,13 +57,13 @@ def envelope_of(graph: Graph, trials: Array, real: bool) -> Envelope:
         offset = quiet / 4 + _OFFSET * (1 + _polarities(random, shape) / 8)
         in_volts = quiet * _VOLTS_PER_MICROVOLT
         others = [quiet * microvolt, offset * microvolt, background, in_volts]
-    signals = (background + _ARTEFACT * microvolt * x for x in _artefacts(random, shape))
+    signals = (background + _ARTEFACT * microvolt * x for x in artefact_signals(random, shape))
     hostile = np.stack([trial.astype(np.float32) for trial in (*others, *signals)])
     extreme, artefacts = np.split(hostile, [len(others) + _JUDGED_ARTEFACTS])
     return Envelope(usual, extreme, artefacts)
 
 
-def _artefacts(random: np.random.Generator, shape: Shape) -> Iterator[Array]:
+def artefact_signals(random: np.random.Generator, shape: Shape) -> Iterator[Array]:
     """Signals that peak at 1: a muscle burst, then jumps and slow sweeps in many polarities.
 
     A trained filter answers its own band and polarities several times more strongly than noise.

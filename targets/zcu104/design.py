@@ -13,17 +13,15 @@ from orbitalc.errors import InputError
 from orbitalc.splr.conv import ConvLayer
 from orbitalc.splr.dense import DEGREE, TAP, DenseLayer
 from orbitalc.splr.model import Elm
-from orbitalc.targets.zcu104.vivado import CAPACITY
+from orbitalc.targets.zcu104.memories import block_rams
+from orbitalc.targets.zcu104.vivado import TITLES, limits_within
 
 BEAT_BYTES = 16
 _RESULT_BITS = 32
 # Without a budget, the read-out keeps up with the hidden layer if this many synapses can.
 _USUAL_SYNAPSES = 256
-# The rest is for the DMAs, and for the router.
-_USABLE_LUT_SHARE = 0.85
 _LUT_MEMORY_DEPTH = 64
-_BRAM18_SHAPES = ((512, 36), (1024, 18), (2048, 9), (4096, 4), (8192, 2), (16384, 1))
-_TITLES = {"lut": "LUTs", "ff": "flip-flops", "bram36": "block RAMs", "dsp": "DSPs"}
+_KINDS = ("lut", "ff", "bram36", "dsp")
 
 
 def bits_to_count(count: int) -> int:
@@ -38,14 +36,14 @@ class Design:
     elm: Elm
     width: int
     lanes: int
+    has_front_end: bool = False
 
     @classmethod
     def choose(cls, elm: Elm, cycles: int | None = None, luts: int | None = None) -> Design:
         """The smallest that takes at most `cycles` for a frame. Refuses one that does not fit."""
         if not elm.settings.fixed_point:
             raise InputError("the core learns in fixed point; train without fixed_point=false")
-        usable = int(CAPACITY["lut"] * _USABLE_LUT_SHARE)
-        limits = CAPACITY | {"lut": min(luts or usable, usable)}
+        limits = limits_within(lut=luts)
 
         def excess(design: Design) -> list[str]:
             return [kind for kind, count in design.resources.items() if count > limits[kind]]
@@ -57,7 +55,7 @@ class Design:
         for kind in excess(design):
             raise InputError(
                 f"at {design.cycles} cycles a frame the core needs about "
-                f"{design.resources[kind]:,} {_TITLES[kind]}, and may use {limits[kind]:,}; "
+                f"{design.resources[kind]:,} {TITLES[kind]}, and may use {limits[kind]:,}; "
                 "allow more --cycles, or train a smaller model"
             )
         return design
@@ -128,7 +126,7 @@ class Design:
     def resources(self) -> dict[str, int]:
         """An estimate, fitted to Yosys' counts."""
         parts = self._hidden_resources(), self._readout_resources(), {"lut": 800, "ff": 600}
-        return {kind: math.ceil(sum(part.get(kind, 0) for part in parts)) for kind in _TITLES}
+        return {kind: math.ceil(sum(part.get(kind, 0) for part in parts)) for kind in _KINDS}
 
     def _hidden_resources(self) -> dict[str, float]:
         layer, settings = self.elm.layer, self.elm.settings
@@ -152,16 +150,16 @@ class Design:
         settings, synapses = self.elm.settings, self.lanes * self.elm.classes
         term = settings.weight_bits + settings.average_shift
         stored = settings.weight_bits + term * bool(settings.average_shift)
-        logic, blocks = 2.3 * (stored + term), 0
+        logic, blocks = 2.3 * (stored + term), 0.0
         if self.words <= _LUT_MEMORY_DEPTH:
             logic += 8 * math.ceil(stored / (14 if self.words <= _LUT_MEMORY_DEPTH // 2 else 7))
         else:
-            blocks = min(-(-self.words // deep) * -(-stored // n) for deep, n in _BRAM18_SHAPES)
+            blocks = block_rams(self.words, stored)
         units = self.elm.layer.units
         return {
             "lut": synapses * logic + units,
             "ff": synapses * (3 * stored + 2 * term) + units,
-            "bram36": synapses * blocks / 2 + (self.words > 256) * math.ceil(self.lanes / 36) / 2,
+            "bram36": synapses * blocks + (self.words > 256) * math.ceil(self.lanes / 36) / 2,
         }
 
 

@@ -1,4 +1,4 @@
-"""Runs the SPLR-ELM core, on the board or in a simulator.
+"""Runs an SPLR core or a decoder, on the board or in a simulator.
 
 This file is copied to the board. It needs only Python 3.8 and NumPy, and there, pynq.
 
@@ -6,11 +6,14 @@ This file is copied to the board. It needs only Python 3.8 and NumPy, and there,
     core.partial_fit(frames, labels)
     answers = core.predict(frames)
     core.save("learned.npz")
+
+    answers = Decoder.on_board().predict(trials)
 """
 
 from __future__ import annotations
 
 import os
+import warnings
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,30 +25,70 @@ LAYOUT_FILE, WEIGHTS_FILE = "layout.npz", "weights.npz"
 ID, MODE, COMMAND, LEARNED, AVERAGE, WEIGHT = range(0x00, 0x18, 4)
 COUNTERS = {"learned": LEARNED, "frames": 0x18, "updates": 0x1C, "mistakes": 0x20, "short": 0x24}
 REWIND, RESTART, CLEAR = 0, 1, 2
-_ANSWER_MASK, _WORD_BYTES = 0xFFFF, 4
+# In a decoder's status word. Each bit below it is a layer's flag.
+SHORT_BIT = 31
+_ANSWER_MASK, _FLAGGED, _WORD_BYTES = 0xFFFF, 1 << 18, 4
+_ANOTHER_MODEL = "the bitstream was built for another model; run build.tcl again"
 _FEWEST_VALUES, _WILD_SCALE = 64, 80
 _BANKS = {"average": AVERAGE, "weights": WEIGHT}
 
 
-class Core:
-    """`bus` has `read`, `write`, `exchange`, `restart` and `most_bytes`. Use it from one thread."""
+class SaturationWarning(RuntimeWarning):
+    """A trial was too large for a fixed-point format, and was clipped to it."""
+
+
+class _Chip:
+    """`bus` has `exchange`, `restart` and `most_bytes`. Use it from one thread."""
 
     def __init__(self, bus: Any, layout: Mapping[str, np.ndarray]) -> None:
         self.bus, self.layout = bus, dict(layout)
         self.classes, self.identity = self.layout["classes"], int(self.layout["identity"])
+        self._is_out_of_step = False
+
+    def _exchange(self, data: np.ndarray, labels: np.ndarray | None, words: int) -> np.ndarray:
+        if self._is_out_of_step:
+            raise RuntimeError(
+                "the decoder holds part of an interrupted trial; save any weights, and call "
+                "on_board again"
+            )
+        results = np.empty((len(data), words), np.int32)
+        batch = max(self.bus.most_bytes // max(data.shape[1], words * _WORD_BYTES), 1)
+        try:
+            for start in range(0, len(data), batch):
+                rows = slice(start, start + batch)
+                inputs = {"frames": data[rows]}
+                if labels is not None:
+                    inputs["labels"] = labels[rows]
+                results[rows] = self.bus.exchange(inputs, results[rows].size).reshape(-1, words)
+        except BaseException:
+            self._abandon()
+            raise
+        return results
+
+    def _abandon(self) -> None:
+        """After Ctrl-C, the next call must not take leftover results for its own."""
+        # A decoder has no reset but the bitstream's.
+        has_decoder = "watched" in self.layout
+        self._is_out_of_step = has_decoder and not getattr(self.bus, "is_simulated", False)
+        self.bus.restart()
+
+
+class Core(_Chip):
+    """An SPLR core, alone or behind a decoder's front end. `bus` also has `read` and `write`."""
+
+    def __init__(self, bus: Any, layout: Mapping[str, np.ndarray]) -> None:
+        super().__init__(bus, layout)
         self._bank_shape = len(self.classes), int(self.layout["units"])
         if bus.read(ID) != self.identity:
-            raise ValueError("the bitstream was built for another model; run build.tcl again")
+            raise ValueError(_ANOTHER_MODEL)
 
     @classmethod
     def on_board(cls, weights: str | os.PathLike[str] | None = None) -> Core:
         """Programs the FPGA, and loads the compiled weights or those that `save` wrote."""
-        from pynq_bus import PynqBus
-
-        folder = Path(__file__).parent
-        with np.load(folder / LAYOUT_FILE) as layout:
-            state = read_state(weights or folder / WEIGHTS_FILE, int(layout["identity"]))
-            core = cls(PynqBus(folder / "vivado" / "overlay.bit"), layout)
+        layout = _board_layout()
+        path = weights or Path(__file__).with_name(WEIGHTS_FILE)
+        state = read_state(path, int(layout["identity"]))
+        core = cls(_board_bus(), layout)
         core.restore(state)
         return core
 
@@ -99,24 +142,67 @@ class Core:
 
     def _results(self, frames: Any, labels: np.ndarray | None) -> np.ndarray:
         """For each frame, the classes' scores and then the answer."""
-        data, words = packed(frames, self.layout), len(self.classes) + 1
-        results = np.empty((len(data), words), np.int32)
-        batch = max(self.bus.most_bytes // max(data.shape[1], words * _WORD_BYTES), 1)
+        data = packed(frames, self.layout)
         self.bus.write(MODE, labels is not None)
-        try:
-            for start in range(0, len(data), batch):
-                rows = slice(start, start + batch)
-                inputs = {"frames": data[rows]}
-                if labels is not None:
-                    inputs["labels"] = labels[rows]
-                results[rows] = self.bus.exchange(inputs, results[rows].size).reshape(-1, words)
-        except BaseException:
-            # After Ctrl-C, the next call must not take leftover results for its own.
-            self.bus.restart()
-            self.bus.write(COMMAND, RESTART)
-            self.bus.restart()
-            raise
+        results = self._exchange(data, labels, len(self.classes) + 1)
+        warn_of_saturation(results[:, -1:] & _FLAGGED != 0, ["the front end"])
         return results
+
+    def _abandon(self) -> None:
+        super()._abandon()
+        self.bus.write(COMMAND, RESTART)
+        self.bus.restart()
+
+
+class Decoder(_Chip):
+    """A convolutional decoder. Its scores are logits: a final Softmax is left to the caller."""
+
+    @classmethod
+    def on_board(cls) -> Decoder:
+        """Programs the FPGA."""
+        layout = _board_layout()
+        return cls(_board_bus(), layout)
+
+    def scores(self, trials: Any) -> np.ndarray:
+        whole, saturated = self.results(trials)
+        warn_of_saturation(saturated, self.layout["watched"].tolist())
+        return whole * self.layout["score_unit"]
+
+    def predict(self, trials: Any) -> np.ndarray:
+        scores = self.scores(trials)
+        return self.classes[scores.argmax(1) if scores.shape[1] > 1 else (scores[:, 0] > 0) * 1]
+
+    def results(self, trials: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The scores as whole numbers, and for each trial, which `watched` layers saturated."""
+        words = self._exchange(packed(trials, self.layout), None, int(self.layout["scores"]) + 2)
+        if (words[:, -2] != self.identity).any():
+            raise ValueError(_ANOTHER_MODEL)
+        # Layers beyond the status word's room share its last flag.
+        bits = np.minimum(np.arange(len(self.layout["watched"])), SHORT_BIT - 1)
+        return words[:, :-2], words[:, -1:] >> bits & 1 != 0
+
+
+def _board_layout() -> dict[str, np.ndarray]:
+    with np.load(Path(__file__).with_name(LAYOUT_FILE)) as layout:
+        return dict(layout)
+
+
+def _board_bus() -> Any:
+    from pynq_bus import PynqBus
+
+    return PynqBus(Path(__file__).parent / "vivado" / "overlay.bit")
+
+
+def warn_of_saturation(flags: np.ndarray, layers: list[str]) -> None:
+    """`flags` are trials x layers."""
+    if flags.any():
+        trials = np.flatnonzero(flags.any(1))
+        warnings.warn(
+            f"{len(trials)} of {len(flags)} trials saturated, so their scores are not the float "
+            f"model's; the first is trial {trials[0]}, in {layers[flags[trials[0]].argmax()]!a}",
+            SaturationWarning,
+            stacklevel=3,
+        )
 
 
 def packed(frames: Any, layout: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -124,7 +210,8 @@ def packed(frames: Any, layout: Mapping[str, np.ndarray]) -> np.ndarray:
     frames, shape = np.asarray(frames), tuple(layout["shape"].tolist())
     if frames.shape[1:] not in (shape, (np.prod(shape),)) or frames.dtype.kind not in "fiub":
         raise ValueError(f"the core takes a batch of frames of shape {shape}: {frames.shape}")
-    flat = frames.reshape(len(frames), np.prod(shape)).astype(np.float32)
+    with np.errstate(over="ignore"):
+        flat = frames.reshape(len(frames), np.prod(shape)).astype(np.float32)
     require_finite(flat)
     ratio = np.abs(flat).mean() / layout["level"] if flat.size >= _FEWEST_VALUES else 0
     if ratio and not 1 / _WILD_SCALE < ratio < _WILD_SCALE:

@@ -1,4 +1,4 @@
-"""The figures in the reports that build.tcl has Vivado write."""
+"""The figures in the reports that build.tcl has Vivado and Vitis HLS write."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from orbitalc.errors import InputError
 from orbitalc.targets.zcu104.vivado import (
     BITSTREAM_FILE,
     BUILD_FOLDER,
+    HLS_PROJECT,
+    HLS_TOP,
     LATEST_RUN_FILE,
     SCRIPT_FILE,
 )
@@ -23,6 +25,7 @@ _RESOURCE_ROWS = {
     "uram": "URAM",
     "dsp": "DSPs",
 }
+_SYNTHESIS_TAGS = {"lut": "LUT", "ff": "FF", "bram36": "BRAM_18K", "uram": "URAM", "dsp": "DSP(?:48E)?"}
 _MET = "All user specified timing constraints are met"
 _NOT_MET = "Timing constraints are not met"
 
@@ -41,21 +44,52 @@ def read_reports(folder: Path) -> dict[str, Any] | None:
     }
 
 
+def read_synthesis(folder: Path) -> dict[str, Any] | None:
+    """What Vitis HLS estimated in the latest run that reached its end on the present sources.
+
+    It comes long before Vivado's reports, and also when Vivado then fails.
+    """
+    runs = (x for x in (folder / BUILD_FOLDER).glob("run*") if re.fullmatch(r"run\d+", x.name))
+    for run in sorted(runs, key=lambda run: -int(run.name[3:])):
+        path = run / HLS_PROJECT / "solution1" / "syn" / "report" / f"{HLS_TOP}_csynth.xml"
+        if path.is_file() and _is_current(run, folder):
+            return _synthesis(_Report(path))
+    return None
+
+
+def _synthesis(report: _Report) -> dict[str, Any]:
+    """The first of each element is the whole design's. A latency may be undefined."""
+    counts = {
+        kind: int(report.find(rf"<{tag}>(\d+)<", f"a count of {kind}"))
+        for kind, tag in _SYNTHESIS_TAGS.items()
+    }
+    cycles, interval = (
+        report.find(rf"<{tag}>([^<]*)<", tag) for tag in ("Worst-caseLatency", "Interval-max")
+    )
+    period = report.find(rf"<EstimatedClockPeriod>({_NUMBER})", "the clock's period")
+    return {
+        "cycles": int(cycles) if cycles.isdigit() else None,
+        "interval": int(interval) if interval.isdigit() else None,
+        "period_ns": float(period),
+        "resources": counts | {"bram36": counts["bram36"] / 2},
+    }
+
+
 def _current_run(folder: Path) -> Path | None:
     record = folder / BUILD_FOLDER / LATEST_RUN_FILE
     if not record.is_file():
         return None
     run = record.parent / _Report(record).find(r"\A(run\d+)\s*\Z", "the name of a run")
+    return run if _is_current(run, folder) else None
+
+
+def _is_current(run: Path, folder: Path) -> bool:
     copies = run / "sources"
     # The script lists the other sources, so one that is added or dropped changes it too.
     if not (copies / SCRIPT_FILE).is_file():
-        return None
-    unchanged = all(
-        (folder / copy.name).is_file() and (folder / copy.name).read_bytes() == copy.read_bytes()
-        for copy in copies.iterdir()
-        if copy.is_file()
-    )
-    return run if unchanged else None
+        return False
+    pairs = ((folder / x.relative_to(copies), x) for x in copies.rglob("*") if x.is_file())
+    return all(own.is_file() and own.read_bytes() == copy.read_bytes() for own, copy in pairs)
 
 
 class _Report:

@@ -6,11 +6,16 @@ from importlib.resources import files
 
 import jinja2
 
-TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
-    keep_trailing_newline=True,
-    undefined=jinja2.StrictUndefined,
-)
+
+def templates_of(package: str) -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader(package),
+        keep_trailing_newline=True,
+        undefined=jinja2.StrictUndefined,
+    )
+
+
+TEMPLATES = templates_of(__package__)
 
 
 def verbatim(name: str) -> str:

@@ -25,14 +25,14 @@ def made_by(
         with tempfile.TemporaryDirectory() as scratch:
             for name, text in files.items():
                 Path(scratch, name).write_text(text, encoding="ascii")
-            _run([*command, *extra], scratch)
+            run_tool([*command, *extra], scratch)
             return [Path(shutil.move(Path(scratch, product), folder))]
 
-    identity = repr((_run([program, "-V"], None), command, files)).encode()
+    identity = repr((run_tool([program, "-V"], None), command, files)).encode()
     return cached_file("zcu104", identity, Path(product).suffix, build)
 
 
-def _run(command: Sequence[str], folder: str | None) -> str:
+def run_tool(command: Sequence[str], folder: str | None) -> str:
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     if result.returncode:
         raise MissingToolError(f"{command[0]} failed: {(result.stderr or result.stdout)[:800]}")

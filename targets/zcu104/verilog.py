@@ -30,6 +30,7 @@ def verilog_files(design: Design) -> dict[str, str]:
         bits=settings.weight_bits,
         shift=shift,
         beats=rows * beats,
+        marked=design.has_front_end,
         layer=_dense(design, layer) if isinstance(layer, DenseLayer) else _conv(design, layer),
         readout={
             "LANES": design.lanes,

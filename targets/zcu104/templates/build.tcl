@@ -1,8 +1,8 @@
-# Builds a PYNQ overlay for the ZCU104 around {{ core.top }}. Written by orbitalc.
+# Builds a PYNQ overlay for the ZCU104 around {{ core.top or "a decoder" }}. Written by orbitalc.
 #
 #     vivado -mode batch -source build.tcl
 
-set top {{ core.top }}
+set top {{ core.top or '""' }}
 set sources [list {{ core.sources | join(" ") }}]
 set constraints {{ constraints_file }}
 set inputs [dict create
@@ -10,6 +10,7 @@ set inputs [dict create
 set output {{ core.output.name }}
 set output_bits {{ core.output.bits }}
 set has_axi_lite {{ core.has_axi_lite | int }}
+set has_decoder {{ core.has_decoder | int }}
 set clock_mhz {{ clock_mhz }}
 set jobs 4
 
@@ -32,8 +33,8 @@ proc new_run_folder {build} {
 
 # Vivado builds from these copies, so they record exactly what the reports describe.
 proc copy_sources {folder names} {
-    file mkdir sources
     foreach name $names {
+        file mkdir [file dirname sources/$name]
         set original [open [file join $folder $name] rb]
         set copy [open sources/$name wb]
         fcopy $original $copy
@@ -42,12 +43,42 @@ proc copy_sources {folder names} {
     }
 }
 
+proc files_under {folder name} {
+    if {![file isdirectory [file join $folder $name]]} {
+        return [list $name]
+    }
+    set names [list]
+    foreach child [glob -nocomplain -tails -directory [file join $folder $name] *] {
+        lappend names {*}[files_under $folder $name/$child]
+    }
+    return $names
+}
+
+# vitis-run replaces vitis_hls from 2024.2. Its exit status does not always show a failure.
+proc synthesize_decoder {} {
+    set script sources/{{ hls_folder }}/{{ hls_script }}
+    if {[auto_execok vitis_hls] ne ""} {
+        set command [list {*}[auto_execok vitis_hls] -f $script]
+    } elseif {[auto_execok vitis-run] ne ""} {
+        set command [list {*}[auto_execok vitis-run] --mode hls --tcl $script]
+    } else {
+        error "Neither vitis_hls nor vitis-run is on the PATH. Source Vitis' settings64.sh first."
+    }
+    set failed [catch {exec {*}$command >@ stdout 2>@ stderr}]
+    set ip [file normalize {{ hls_project }}/solution1/impl/ip]
+    if {$failed || ![file exists $ip/component.xml]} {
+        error "Vitis HLS failed. Its log is in [pwd]."
+    }
+    set_property ip_repo_paths [list $ip] [current_project]
+    update_ip_catalog
+}
+
 proc open_board_project {sources constraints} {
     set boards [get_board_parts -quiet xilinx.com:zcu104:part0:*]
     if {![llength $boards]} {
         error "Vivado does not know the ZCU104. Install its board files and its device."
     }
-    create_project overlay . -part xczu7ev-ffvc1156-2-e
+    create_project overlay . -part {{ part }}
     set_property board_part [lindex [lsort -dictionary $boards] end] [current_project]
     # add_files splits its argument at spaces, and these relative paths have none.
     foreach name $sources {
@@ -125,23 +156,23 @@ proc add_interconnect {cell masters slaves} {
     drive resets/interconnect_aresetn $cell/aresetn
 }
 
-proc add_dma {stream bits} {
+proc add_dma {stream bits slave} {
     set dma dma_$stream
     # PYNQ's driver binds to this version only.
     add_ip $dma axi_dma 7.1
     configure $dma c_include_sg 0 c_sg_include_stscntrl_strm 0 c_sg_length_width 26 \
         c_include_mm2s 1 c_include_s2mm 0 c_m_axi_mm2s_data_width $bits \
         c_m_axis_mm2s_tdata_width $bits c_mm2s_burst_size 64
-    connect_bus $dma/M_AXIS_MM2S core/s_axis_$stream
+    connect_bus $dma/M_AXIS_MM2S $slave
     clock_pins $dma/s_axi_lite_aclk $dma/m_axi_mm2s_aclk
     drive resets/peripheral_aresetn $dma/axi_resetn
     return $dma
 }
 
-proc add_receive_channel {dma stream bits} {
+proc add_receive_channel {dma master bits} {
     configure $dma c_include_s2mm 1
     configure $dma c_m_axi_s2mm_data_width $bits c_s_axis_s2mm_tdata_width $bits
-    connect_bus core/m_axis_$stream $dma/S_AXIS_S2MM
+    connect_bus $master $dma/S_AXIS_S2MM
     clock_pins $dma/m_axi_s2mm_aclk
 }
 
@@ -172,23 +203,41 @@ proc connect_registers {segments} {
     }
 }
 
+proc add_decoder {} {
+    create_bd_cell -type ip -vlnv {{ hls_ip }} decoder
+    clock_pins decoder/ap_clk
+    drive resets/peripheral_aresetn decoder/ap_rst_n
+}
+
 proc make_block_design {} {
-    global top inputs output output_bits has_axi_lite clock_mhz
+    global top inputs output output_bits has_axi_lite has_decoder clock_mhz
     create_bd_design system
     add_processing_system
     add_clock_and_reset $clock_mhz
-    create_bd_cell -type module -reference $top core
-    clock_pins core/aclk
-    drive resets/peripheral_aresetn core/aresetn
+    set results decoder/results
+    if {$top ne ""} {
+        create_bd_cell -type module -reference $top core
+        clock_pins core/aclk
+        drive resets/peripheral_aresetn core/aresetn
+        set results core/m_axis_$output
+    }
     if {$has_axi_lite} {
         lappend registers core/s_axi/reg0
     }
     set port 0
     dict for {stream bits} $inputs {
-        set dma [add_dma $stream $bits]
+        set slave core/s_axis_$stream
+        if {$port == 0 && $has_decoder} {
+            add_decoder
+            if {$top ne ""} {
+                connect_bus decoder/results $slave
+            }
+            set slave decoder/frames
+        }
+        set dma [add_dma $stream $bits $slave]
         set channels MM2S
         if {$port == 0} {
-            add_receive_channel $dma $output $output_bits
+            add_receive_channel $dma $results $output_bits
             lappend channels S2MM
         }
         connect_memory $dma $channels $port
@@ -241,6 +290,10 @@ set run [new_run_folder $build]
 cd $run
 copy_sources $folder [list [file tail $script] $constraints {*}$sources]
 open_board_project $sources $constraints
+if {$has_decoder} {
+    copy_sources $folder [files_under $folder {{ hls_folder }}]
+    synthesize_decoder
+}
 make_block_design
 implement $jobs
 write_reports

@@ -2,7 +2,9 @@
 // A frame that TLAST cuts short is filled with zeros, so that the next batch starts in step.
 module splr_framer #(
     parameter BEATS = 49,
-    parameter INPUT_BITS = 8
+    parameter INPUT_BITS = 8,
+    // If set, a frame whose last bit is 1 counts as short. A front end marks saturation so.
+    parameter MARKED = 0
 ) (
     input  wire                     clk,
     input  wire                     reset,
@@ -29,7 +31,7 @@ module splr_framer #(
     genvar n;
     generate
         for (n = 0; n < 16; n = n + 1) begin : pixel
-            wire [7:0] level = filling ? 8'd0 : in_data[8*n +: 8];
+            wire [7:0] level = filling ? 8'd0 : in_data[8*n +: 8] & (MARKED ? 8'h7F : 8'hFF);
             // A level above the highest counts as the highest.
             assign pixels[n*INPUT_BITS +: INPUT_BITS] =
                 level[INPUT_BITS-1:0] | {INPUT_BITS{|(level >> INPUT_BITS)}};
@@ -43,7 +45,7 @@ module splr_framer #(
         if (moves) filling <= !final_beat && (filling || in_last);
         if (moves && final_beat) begin
             ends_batch <= filling || in_last;
-            is_short   <= filling;
+            is_short   <= filling || (MARKED && in_data[127]);
         end
         if (reset) filling <= 1'b0;
     end

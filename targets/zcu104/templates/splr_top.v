@@ -70,7 +70,7 @@ module splr_top (
     wire [16*INPUT_BITS-1:0] pixels;
     {%- set final_beat = "final_beat" if hidden == "dense" else "unused_final_beat" %}
     wire {{ final_beat }}, pixels_valid, pixels_ready, ends_batch, is_short;
-    splr_framer #(.BEATS({{ beats }}), .INPUT_BITS(INPUT_BITS)) framer (
+    splr_framer #(.BEATS({{ beats }}), .INPUT_BITS(INPUT_BITS){{ ", .MARKED(1)" if marked }}) framer (
         .clk(aclk), .reset(stream_reset),
         .in_data(beat), .in_last(beat_is_last), .in_valid(beat_valid), .in_ready(beat_ready),
         .pixels(pixels), .final_beat({{ final_beat }}),

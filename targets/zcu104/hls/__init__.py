@@ -1,0 +1,1 @@
+"""Convolutional decoders in fixed point, through hls4ml and Vitis HLS."""

@@ -1,0 +1,166 @@
+"""Chooses each layer's format, and measures what that costs against the float model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from orbitalc.analysis.envelope import artefact_signals
+from orbitalc.analysis.logits import Head
+from orbitalc.equivalence import activations, graph_model
+from orbitalc.errors import CheckError, ModelError
+from orbitalc.graph import FLOAT32, Array, Graph, Node
+from orbitalc.ops import placeholder
+from orbitalc.targets.zcu104.hls.lowering import STREAM_BITS, Layer, Plan
+from orbitalc.targets.zcu104.hls.network import WIDEST_DATA_BITS, Network
+from orbitalc.targets.zcu104.hls.stages import Room, Stage
+
+# As a share of the largest output.
+TOLERANCE = 0.02
+_WIDTHS = (12, 14, 16, 20, WIDEST_DATA_BITS)
+_MOST_TRIALS, _STRESS_TRIALS = 128, 16
+# A model is surer of the trials that trained it, so new ones change class more easily.
+_FLIP_FACTOR = 10
+# Other trials may be off by more, and `verify` must pass on them too.
+_CALIBRATION_ERROR = TOLERANCE / 4
+# Without data: how far the ranges go beyond the loudest signal tried. At first, to their bounds.
+_SPARES = (2.0**60, 2.0**8, 2.0**5, 2.0)
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """On the calibration trials. The last three leave out those that saturated."""
+
+    trials: int
+    saturated: int
+    agreement: float
+    expected_agreement: float
+    error: float
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    network: Network
+    bits: int
+    fidelity: Fidelity
+
+
+class Calibration:
+    """Without `input_range` the trials are real, and the ranges are theirs."""
+
+    def __init__(self, plan: Plan, trials: Array, input_range: float | None = None) -> None:
+        self._plan, self._input_range = plan, input_range
+        self._tail = graph_model(tail_of(plan.graph))
+        rows = np.linspace(0, len(trials) - 1, min(len(trials), _MOST_TRIALS)).astype(int)
+        self._trials = trials[rows]
+        if input_range:
+            self._trials = self._trials.clip(-input_range, input_range)
+        self._peaks, self._logits = self._measure(self._trials)
+        if input_range:
+            loud, _ = self._measure(_stress(plan.graph, input_range))
+            self._peaks = {node: np.append(self._peaks[node], loud[node]) for node in loud}
+
+    def at(self, bits: int) -> Calibrated:
+        if not self._input_range:
+            return self._built(bits, partial(self._measured_peak, bits))
+        for spare in _SPARES[:-1]:
+            with suppress(ModelError):  # a bound may be too wide for any format
+                result = self._built(bits, partial(self._stated_peak, spare))
+                if result.fidelity.error <= _CALIBRATION_ERROR:
+                    return result
+        return self._built(bits, partial(self._stated_peak, _SPARES[-1]))
+
+    def narrowest(self, agreement: float) -> Calibrated:
+        """Without data, nothing says that fewer bits are safe, so it takes the most."""
+        if self._input_range:
+            return self.at(WIDEST_DATA_BITS)
+        for bits in _WIDTHS:
+            found = (result := self.at(bits)).fidelity
+            agrees = min(found.agreement, found.expected_agreement) >= agreement
+            if agrees and found.error <= _CALIBRATION_ERROR:
+                return result
+        if found.agreement < agreement:
+            raise CheckError(
+                f"even with {bits} bits, only {found.agreement:.1%} of the trials get the float "
+                f"model's class, and {agreement:.1%} must; lower --agreement to accept that"
+            )
+        return result
+
+    def _built(self, bits: int, peak_of: Callable[[Layer], float]) -> Calibrated:
+        stages: dict[Layer, Stage] = {}
+        for layer in self._plan.layers:
+            room = Room(min(bits, STREAM_BITS // layer.channels), peak_of(layer) or 1.0)
+            stages[layer] = layer.stage(tuple(stages[source] for source in layer.sources), room)
+        network = Network(self._plan.graph.input.shape, self._plan.axes, tuple(stages.values()))
+        return Calibrated(network, bits, self._fidelity(network))
+
+    def _measured_peak(self, bits: int, layer: Layer) -> float:
+        """Wider data tolerates larger artefacts, and has more to spare for unseen ones."""
+        peaks = self._peaks[layer.node]
+        usual = float(np.median(peaks)) or math.inf
+        return min(float(peaks.max()), usual * 2 ** (bits / 4)) * 2 ** ((bits - 10) / 3)
+
+    def _stated_peak(self, spare: float, layer: Layer) -> float:
+        """A stage narrows this to what its inputs can cause, and then cannot saturate."""
+        loudest = float(self._peaks[layer.node].max())
+        return loudest * spare if layer.sources else self._input_range or loudest
+
+    def _measure(self, trials: Array) -> tuple[Mapping[Node, Array], Array]:
+        """Each node's largest magnitude on each trial, and the logits."""
+        logits = Head.of(self._plan.graph).logits
+        nodes = list(dict.fromkeys([*(layer.node for layer in self._plan.layers), logits]))
+        peaks, results = [], []
+        for values in activations(self._plan.graph, nodes, trials):
+            peaks.append([max(values[node].max(), -values[node].min()) for node in nodes])
+            results.append(values[logits])
+        finite = np.isfinite(peaks).all(1)
+        if not finite.any():
+            raise ModelError("the model gives NaN or infinity on every trial that was tried")
+        usable = np.where(finite[:, None], peaks, np.nan_to_num(np.array(peaks)[finite].max(0)))
+        return dict(zip(nodes, usable.T, strict=True)), np.array(results)
+
+    def _fidelity(self, network: Network) -> Fidelity:
+        whole, flags = network(self._trials)
+        saturated = flags.any(1) | ~np.isfinite(self._logits.reshape(whole.shape)).all(1)
+        rows = ~saturated | saturated.all()
+        wanted = self._logits[rows]
+        got = (whole[rows] * network.output.format.unit).reshape(wanted.shape).astype(FLOAT32)
+        (exact,), (rounded,) = self._tail(wanted), self._tail(got)
+        error = np.abs(rounded - exact).max() / max(np.abs(exact).max(), np.finfo(FLOAT32).tiny)
+        exact, rounded = _scores(wanted), _scores(got)
+        rivals = exact.argsort(1)[:, -2:]
+        margins, moved = (np.diff(np.take_along_axis(x, rivals, 1)) for x in (exact, rounded))
+        # Margins spread from zero to about twice their mean, and an error flips those below it.
+        flips = _FLIP_FACTOR * np.abs(moved - margins).mean() / max(margins.mean(), 1e-30)
+        return Fidelity(
+            len(whole),
+            int(saturated.sum()),
+            float(np.mean(exact.argmax(1) == rounded.argmax(1))),
+            float(max(1 - flips, 0)),
+            float(error),
+        )
+
+
+def tail_of(graph: Graph) -> Graph:
+    """What follows the logits, such as a Softmax. The chip leaves it to the host."""
+    logits = Head.of(graph).logits
+    x = placeholder(*logits.shape)
+    return replace(graph, input=x, outputs=replace(graph, input=logits).applied_to(x), metadata={})
+
+
+def _scores(logits: Array) -> Array:
+    """A single score is that of class 1 against class 0."""
+    rows = logits.reshape(len(logits), -1).astype(float)
+    return np.pad(rows, ((0, 0), (int(rows.shape[1] == 1), 0)))
+
+
+def _stress(graph: Graph, input_range: float) -> Array:
+    """Bursts, jumps and sweeps that reach the ends of the range."""
+    signals = artefact_signals(np.random.default_rng(0), graph.input.shape)
+    loud = [signal for signal, _ in zip(signals, range(_STRESS_TRIALS), strict=False)]
+    return (np.array(loud) * input_range).astype(FLOAT32)
