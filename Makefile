@@ -41,6 +41,6 @@ $(VENV)/.demo: setup.cfg constraints.txt | $(BIN)/python
 
 # torchattacks asks for a version of requests that moabb refuses, and does not need it here.
 $(VENV)/.dev: setup.cfg constraints.txt | $(BIN)/python
-	$(INSTALL) ".[train,eeg,study,cuda,dev]"
+	$(INSTALL) ".[train,eeg,study,cuda,fpga,dev]"
 	$(BIN)/python -m pip install --quiet --no-deps torchattacks==3.5.1
 	touch $@

@@ -65,10 +65,10 @@ def _declare(node: Node, port: Port) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(port.name, kind, [port.batch, *node.shape])
 
 
-def check_destination(path: Path) -> None:
+def check_destination(path: Path, suffix: str = ".onnx") -> None:
     """Before training, so that a slip of the hand costs neither the run nor a recording."""
-    if path.is_dir() or path.suffix.lower() != ".onnx":
-        raise InputError(f"the output must be a file whose name ends in .onnx, not {path}")
+    if path.is_dir() or path.suffix.lower() != suffix:
+        raise InputError(f"the output must be a file whose name ends in {suffix}, not {path}")
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
         raise InputError(f"the folder {path.parent} cannot be written to")

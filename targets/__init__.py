@@ -17,6 +17,7 @@ _BUILT_IN = {
     "cuda": "orbitalc.targets.cuda.target:CudaTarget",
     "jetson-fp16": "orbitalc.targets.jetson.target:JetsonFp16Target",
     "jetson-int8": "orbitalc.targets.jetson.target:JetsonInt8Target",
+    "zcu104-hls": "orbitalc.targets.zcu104.hls.target:HlsTarget",
     "zcu104-splr": "orbitalc.targets.zcu104.splr:SplrTarget",
 }
 

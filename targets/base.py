@@ -13,7 +13,7 @@ import onnx
 from numpy.typing import ArrayLike
 
 from orbitalc.data import as_batch
-from orbitalc.equivalence import TOLERANCE
+from orbitalc.equivalence import TOLERANCE, Comparison, compare
 from orbitalc.errors import InputError
 from orbitalc.export import to_onnx
 from orbitalc.graph import Array, Graph, Shape
@@ -21,6 +21,15 @@ from orbitalc.graph import Array, Graph, Shape
 MODEL_FILE = "model.onnx"
 # Loads a model, and returns a call that decodes one trial.
 Loader = Callable[[], Callable[[], object]]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Each trial's class as a number, the classes, and the class of each of the data's labels."""
+
+    numbers: Array
+    classes: tuple[str, ...]
+    names: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,10 @@ class Job:
     # For a target that `quantizes`: the same model with no layer in INT8, and with all.
     float_graph: Graph | None = None
     all_int8_graph: Graph | None = None
+    # The model before the exact rewrites, for a target that cannot take all that they make.
+    plain_graph: Graph | None = None
+    # For a target that learns from `trials`. It raises InputError if the labels do not suit.
+    labels: Callable[[], Labels] | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +93,14 @@ class Runner(ABC):
     @abstractmethod
     def run(self, trials: Array) -> Sequence[Array]:
         """Every output, for contiguous float32 trials of the right shape."""
+
+    def probes(self, noise: Array) -> Array:
+        """Made-up trials at a scale that it was built for."""
+        return noise
+
+    def check(self, expected: Sequence[Array], trials: Array, tolerance: float) -> Comparison:
+        """Compares it with its reference's outputs."""
+        return compare(expected, self.run, trials, tolerance)
 
     def check_more(self, trials: Array) -> list[str]:
         """Verifies what it does besides `run`, and says what it found. Raises CheckError."""

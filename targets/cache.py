@@ -42,5 +42,5 @@ def cached_file(
 def generator_digest() -> str:
     """Changes with orbitalc's own source, so that the cache never serves older code."""
     files = [path for root in (core, passes, targets) for path in sorted(Path(root[0]).rglob("*"))]
-    kinds = ".py", ".c", ".h", ".cu", ".cuh"
+    kinds = ".py", ".c", ".cpp", ".h", ".cu", ".cuh"
     return hashlib.sha256(b"".join(x.read_bytes() for x in files if x.suffix in kinds)).hexdigest()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from orbitalc.devices import using
 from orbitalc.errors import InputError
 from orbitalc.passes.prune import Budget
 from orbitalc.pipelines.artifact import Artifact, Report, seal, staged
+from orbitalc.pipelines.class_order import training_labels
 from orbitalc.pipelines.compilation import compile_into
 from orbitalc.pipelines.decoder_training import (
     Learning,
@@ -101,7 +103,8 @@ def compile(
     loaded = None if data is None else ModelData.load(source.graph, data, reading)
     trials = loaded.training_inputs() if loaded else probe_trials(source.graph, _PROBES)
     destination = Path("build", f"{source.name}-{target}") if output is None else Path(output)
-    job = Job(source.name, destination, trials, data is not None, options)
+    labels = partial(training_labels, source.graph, loaded) if loaded else None
+    job = Job(source.name, destination, trials, data is not None, options, labels=labels)
     with (
         using(device),
         staged(destination, source.path) as folder,
@@ -144,7 +147,7 @@ def bench(artifact: PathLike, batch: int = 256, seconds: float | None = None) ->
 
     That takes 2 `seconds` by default. On a Jetson: each engine's latency, throughput, power and
     energy beside the `cpu` and `cuda` targets, in five runs of 60 `seconds` each.
-    For an FPGA: simulated cycles, Yosys' cell counts, and what Vivado reported if it has run.
+    For an FPGA: cycles and sizes, simulated or estimated, and what the vendor's tools reported.
     """
     return time_artifact(Artifact.open(artifact), batch, seconds)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 
 import click
 
@@ -30,6 +31,7 @@ def commands() -> None:
 
 
 def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"orbitalc: warning: {message}\n"
     try:
         commands.main(prog_name="orbitalc", standalone_mode=False)
     except click.ClickException as error:

@@ -21,7 +21,9 @@ from orbitalc.cli.options import (
 @click.command("compile")
 @click.argument("model")
 @click.option(
-    "--target", required=True, help="onnx, cpu, cuda, jetson-fp16, jetson-int8 or zcu104-splr."
+    "--target",
+    required=True,
+    help="onnx, cpu, cuda, jetson-fp16, jetson-int8, zcu104-hls or zcu104-splr.",
 )
 @click.option("--prune", default=0.0, metavar="R", help="Share of each group's filters to remove.")
 @click.option(
@@ -55,7 +57,21 @@ from orbitalc.cli.options import (
 @click.option("--storage", metavar="TYPE", help="CUDA: fp32 (the default) or fp16.")
 @click.option("--cycles", type=int, metavar="N", help="FPGA: the most cycles for a frame.")
 @click.option("--luts", type=int, metavar="N", help="FPGA: refuse a core of more LUTs.")
-@click.option("--clock-mhz", type=float, metavar="F", help="FPGA: the clock. Default: 224.")
+@click.option("--dsps", type=int, metavar="N", help="FPGA decoder: the most DSPs. Default: 432.")
+@click.option("--brams", type=int, metavar="N", help="FPGA decoder: the most block RAMs.")
+@click.option("--bits", type=int, metavar="N", help="FPGA decoder: the data's width, 4 to 24.")
+@click.option(
+    "--agreement", type=float, metavar="S", help="FPGA decoder: with floats. Default: 0.99."
+)
+@click.option(
+    "--input-range", type=float, metavar="R", help="FPGA decoder without data: the largest input."
+)
+@click.option(
+    "--clock-mhz",
+    type=float,
+    metavar="F",
+    help="FPGA: the clock. Default: 224, or 200 for a decoder.",
+)
 @input_shape_option
 @click.option("-o", "--output", metavar="DIR", help="Default: build/MODEL-TARGET.")
 @json_option

@@ -11,6 +11,7 @@ from orbitalc.equivalence import first_outputs, graph_model
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Graph
 from orbitalc.pipelines.model_data import ModelData, score_count
+from orbitalc.targets.base import Labels
 
 
 def checked_labels(graph: Graph, data: ModelData, rows: Array | None = None) -> Array:
@@ -22,6 +23,11 @@ def checked_labels(graph: Graph, data: ModelData, rows: Array | None = None) -> 
         answers = first_outputs(graph_model(logits_graph(graph)), data.inputs[rows]).argmax(1)
         _check_class_order(labels[rows], answers, _order_words(data, count))
     return labels
+
+
+def training_labels(graph: Graph, data: ModelData) -> Labels:
+    numbers = checked_labels(graph, data)[data.training_rows()]
+    return Labels(numbers, data.classes(score_count(graph)), data.trials.class_names)
 
 
 def _order_words(data: ModelData, count: int) -> tuple[str, ...]:

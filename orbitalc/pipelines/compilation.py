@@ -25,7 +25,7 @@ from orbitalc.pipelines.quantization import (
     describe_quantization,
 )
 from orbitalc.pipelines.source import Source, check_import
-from orbitalc.splr.storage import METADATA_KEY as ELM_KEY
+from orbitalc.splr.storage import is_elm
 from orbitalc.targets import get_target
 from orbitalc.targets.base import Job
 
@@ -41,7 +41,7 @@ def compile_into(
     int8: QuantizationPlan,
 ) -> Report:
     target, graph = get_target(target_name), source.graph
-    if plan.changes_model and ELM_KEY in graph.metadata:
+    if plan.changes_model and is_elm(graph.metadata):
         raise InputError("an SPLR-ELM is neither pruned nor recovered; train it with fewer units")
     int8.check(graph, target_name, target.quantizes)
     trials = job.trials[:_CHECKED_TRIALS]
@@ -73,11 +73,12 @@ def compile_into(
         onnx.save(to_onnx(graph), folder / QUANTIZED_FILE)
         notes += quantized.notes
 
-    emitted = target.build(graph, folder, job)
+    emitted = target.build(graph, folder, replace(job, plain_graph=trainable))
     runner = target.open(folder, emitted.details, threads=1)
-    check = compare(
-        expected, runner.run, trials, max(tolerance, target.tolerance, emitted.tolerance)
-    )
+    if not job.has_data and (probes := runner.probes(trials)) is not trials:
+        trials, expected = probes, graph_model(graph)(probes)
+    tolerance = max(tolerance, target.tolerance, emitted.tolerance)
+    check = runner.check(expected, trials, tolerance)
     check.require(f"the {target_name} build")
     origin = {"real_trials": job.has_data, "simulated": bool(data and data.simulated)}
     return {

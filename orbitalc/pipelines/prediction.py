@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from orbitalc.analysis.logits import Head, logits_graph
 from orbitalc.data import Data, Reading
 from orbitalc.equivalence import Model, file_model, first_outputs, graph_model, tolerance_of
 from orbitalc.errors import InputError
+from orbitalc.frontend.onnx_file import read_metadata
 from orbitalc.graph import Array, Graph
 from orbitalc.pipelines.artifact import Artifact
 from orbitalc.pipelines.model_data import (
@@ -25,6 +26,7 @@ from orbitalc.pipelines.model_data import (
 )
 from orbitalc.pipelines.source import open_source
 from orbitalc.targets import get_target
+from orbitalc.targets.base import MODEL_FILE
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +64,9 @@ class Decoder:
             name, shape, original = artifact.path.resolve().name, reference.graph.input.shape, None
             if artifact.float_model != artifact.reference:
                 original = open_source(artifact.float_model, None, shape).graph
-            return cls(name, reference.graph, _lazily_loaded(artifact), tolerance, original)
+            # A target that learns adds its trials, and their classes, to what the model knows.
+            graph = replace(reference.graph, metadata=read_metadata(artifact.path / MODEL_FILE))
+            return cls(name, graph, _lazily_loaded(artifact), tolerance, original)
         source = open_source(model, example_input, input_shape)
         return cls(source.name, source.graph, file_model(source.model), tolerance_of(source.model))
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from orbitalc.analysis.signals import probe_trials
 from orbitalc.data import Data, Reading
-from orbitalc.equivalence import compare, file_model
+from orbitalc.equivalence import file_model
 from orbitalc.errors import CheckError
 from orbitalc.pipelines.artifact import Artifact, Report
 from orbitalc.pipelines.model_data import ModelData
@@ -25,7 +25,8 @@ def verify_artifact(artifact: Artifact, data: Data | None, reading: Reading) -> 
         loaded = ModelData.load(reference.graph, data, reading)
         trials, simulated = loaded.inputs[loaded.rows("test")], loaded.trials.simulated
     runner, tolerance = artifact.runner(), artifact.report["verification"]["tolerance"]
-    check = compare(file_model(reference.model)(trials), runner.run, trials, tolerance)
+    trials = runner.probes(trials) if data is None else trials
+    check = runner.check(file_model(reference.model)(trials), trials, tolerance)
     check.require(str(artifact.path))
     origin = {"real_trials": data is not None, "simulated": simulated}
     return {

@@ -1,14 +1,63 @@
-"""What `bench` says about an FPGA core. Every figure names where it comes from."""
+"""What `bench` says about a design for the FPGA. Every figure names where it comes from."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 from orbitalc.pipelines.artifact import Report
 from orbitalc.report.summary import Table
+from orbitalc.targets.zcu104.vivado import CAPACITY, TITLES
 
-_CELLS = {"lut": "LUTs", "ff": "flip-flops", "bram36": "block RAMs", "uram": "URAMs", "dsp": "DSPs"}
+_STAGE_COUNTS = {
+    "steps": "steps",
+    "channels": "values",
+    "multipliers": "DSPs",
+    "reuse": "reuse",
+    "bram36": "block RAMs",
+    "fifo_depth": "FIFO",
+    "busy_cycles": "cycles",
+}
 
 
 def lines(figures: Report) -> list[str | Table]:
+    parts = _decoder(figures) if "stages" in figures else _core(figures)
+    return [*parts, _timing(figures["vivado"])]
+
+
+def stage_table(stages: Sequence[Report]) -> Table:
+    rows = [
+        [x["name"], x["kind"], x["format"], "may" if x["can_saturate"] else "never"]
+        + [f"{x[key]:,.10g}" for key in _STAGE_COUNTS]
+        for x in stages
+    ]
+    counts = _STAGE_COUNTS.values()
+    return Table(["node", "layer", "format", "saturates", *counts], rows, frozenset(counts))
+
+
+def _decoder(figures: Report) -> list[str | Table]:
+    cycles, vitis, vivado = figures["cycles"], figures["vitis_hls"], figures["vivado"]
+    sizes = {
+        "orbitalc's estimate": figures["estimated"],
+        "Vitis HLS, for its part": vitis and vitis["resources"],
+        "Vivado": vivado and vivado["resources"],
+        "the device": CAPACITY,
+    }
+    synthesis = "Vitis HLS has not run on these files."
+    if vitis:
+        counts = (f"{n:,}" if (n := vitis[key]) else "unknown" for key in ("cycles", "interval"))
+        synthesis = "Vitis HLS: {} cycles for a trial, {} between two,".format(*counts)
+        synthesis += f" and a clock period of {vitis['period_ns']:g} ns."
+    return [
+        stage_table(figures["stages"]),
+        _sizes(sizes),
+        f"Estimated: {cycles['trial']:,} cycles for a trial, and {cycles['interval']:,} between "
+        f"two. At {figures['clock_mhz']:g} MHz ({figures['clock_is']}) that is "
+        f"{figures['latency_us']:,.1f} us, and {figures['trials_per_second']:,.0f} trials/s.",
+        synthesis,
+    ]
+
+
+def _core(figures: Report) -> list[str | Table]:
     vivado = figures["vivado"]
     speeds = {
         f"{figures['cycles_are']} cycles a frame": figures["cycles"],
@@ -21,21 +70,15 @@ def lines(figures: Report) -> list[str | Table]:
     if not any(sizes.values()):
         sizes = {"orbitalc's estimate, without Yosys": figures["estimated"]}
     modes = list(figures["cycles"])
-    return [
-        Table(
-            ["", *modes],
-            [[name, *(f"{row[m]:,.0f}" for m in modes)] for name, row in speeds.items() if row],
-        ),
-        Table(
-            ["counted by", *_CELLS.values()],
-            [
-                [name, *(f"{row.get(cell, 0):,g}" for cell in _CELLS)]
-                for name, row in sizes.items()
-                if row
-            ],
-        ),
-        _timing(vivado),
+    rows = [[name, *(f"{row[m]:,.0f}" for m in modes)] for name, row in speeds.items() if row]
+    return [Table(["", *modes], rows), _sizes(sizes)]
+
+
+def _sizes(sizes: Mapping[str, Mapping[str, float] | None]) -> Table:
+    rows = [
+        [name, *(f"{row.get(kind, 0):,g}" for kind in TITLES)] for name, row in sizes.items() if row
     ]
+    return Table(["counted by", *TITLES.values()], rows)
 
 
 def _timing(vivado: Report | None) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from orbitalc.pipelines.artifact import Report
-from orbitalc.report import summary
+from orbitalc.report import hardware, summary
 from orbitalc.robustness.intervals import proportion_interval
 
 # A compile loads neither the studies nor matplotlib, which would double its time.
@@ -26,7 +26,7 @@ def write_page(folder: Path, report: Report) -> None:
         "numpy": np.__version__,
         "onnx": onnx.__version__,
     }
-    helpers = {"summary": summary, "interval": proportion_interval}
+    helpers = {"summary": summary, "hardware": hardware, "interval": proportion_interval}
     _write(folder, "compile.html", report=report, versions=versions, **helpers)
 
 

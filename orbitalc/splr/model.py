@@ -35,9 +35,7 @@ class Elm:
     @classmethod
     def start(cls, settings: Settings, frames: Array, classes: int, seed: int) -> Elm:
         """An untrained model, whose levels and thresholds suit these frames."""
-        if not 2 <= classes <= _MOST_CLASSES:
-            count = f"{classes} class" + "es" * (classes != 1)
-            raise InputError(f"an SPLR-ELM takes 2 to {_MOST_CLASSES} classes, not {count}")
+        require_classes(classes)
         random, flat = np.random.default_rng([seed, 0]), _flat(frames)
         levels = Levels.fit(frames, settings)
         some = levels(flat[random.permutation(len(flat))[:_CALIBRATING_FRAMES]])
@@ -88,6 +86,12 @@ class Elm:
         weight = (self.readout.average * self.settings.score_unit).astype(FLOAT32)
         scores = Linear()(bits.node, Constant(weight, "readout.weight"), name="readout")
         return Graph.between(frame.node, scores)
+
+
+def require_classes(classes: int) -> None:
+    if not 2 <= classes <= _MOST_CLASSES:
+        count = f"{classes} class" + "es" * (classes != 1)
+        raise InputError(f"an SPLR-ELM takes 2 to {_MOST_CLASSES} classes, not {count}")
 
 
 def _flat(frames: Array) -> Array:

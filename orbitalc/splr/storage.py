@@ -21,10 +21,22 @@ from orbitalc.splr.readout import Readout
 from orbitalc.splr.settings import Settings
 
 METADATA_KEY = "orbitalc.splr"
+# The same record, for an SPLR-ELM that takes a decoder's features and not the model's input.
+HEAD_KEY = "orbitalc.splr_head"
 FORMAT_VERSION = 1
 
 
+def is_elm(metadata: Mapping[str, str]) -> bool:
+    """Whether the model is an SPLR-ELM, or ends in one."""
+    return METADATA_KEY in metadata or HEAD_KEY in metadata
+
+
 def stored_graph(elm: Elm, provenance: Provenance) -> Graph:
+    metadata = {**provenance.to_metadata(), METADATA_KEY: elm_record(elm)}
+    return replace(elm.graph(), metadata=metadata)
+
+
+def elm_record(elm: Elm) -> str:
     state, number = elm.readout.state, _number(elm.settings)
     record = {
         "version": FORMAT_VERSION,
@@ -35,8 +47,7 @@ def stored_graph(elm: Elm, provenance: Provenance) -> Graph:
             for name, bank in state.items()
         },
     }
-    metadata = {**provenance.to_metadata(), METADATA_KEY: json.dumps(record, allow_nan=False)}
-    return replace(elm.graph(), metadata=metadata)
+    return json.dumps(record, allow_nan=False)
 
 
 def identity(elm: Elm) -> int:
@@ -57,15 +68,15 @@ def _fixed_part(elm: Elm) -> dict[str, Any]:
     }
 
 
-def stored_elm(metadata: Mapping[str, str]) -> Elm:
-    if METADATA_KEY not in metadata:
+def stored_elm(metadata: Mapping[str, str], key: str = METADATA_KEY) -> Elm:
+    if key not in metadata:
         raise ModelError("this model is not an SPLR-ELM; `orbitalc train splr-elm` makes one")
     try:
-        record = json.loads(metadata[METADATA_KEY])
+        record = json.loads(metadata[key])
         if (version := int(record["version"])) <= FORMAT_VERSION:
             return _restore(record)
     except (ValueError, LookupError, TypeError, OverflowError) as error:
-        raise ModelError(f"the model's {METADATA_KEY} metadata is damaged: {error}") from None
+        raise ModelError(f"the model's {key} metadata is damaged: {error}") from None
     raise ModelError(f"the model's metadata has version {version}; upgrade orbitalc to read it")
 
 

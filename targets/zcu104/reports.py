@@ -25,7 +25,13 @@ _RESOURCE_ROWS = {
     "uram": "URAM",
     "dsp": "DSPs",
 }
-_SYNTHESIS_TAGS = {"lut": "LUT", "ff": "FF", "bram36": "BRAM_18K", "uram": "URAM", "dsp": "DSP(?:48E)?"}
+_SYNTHESIS_TAGS = {
+    "lut": "LUT",
+    "ff": "FF",
+    "bram36": "BRAM_18K",
+    "uram": "URAM",
+    "dsp": "DSP(?:48E)?",
+}
 _MET = "All user specified timing constraints are met"
 _NOT_MET = "Timing constraints are not met"
 
@@ -42,6 +48,13 @@ def read_reports(folder: Path) -> dict[str, Any] | None:
         **_power(_Report(run / "power.rpt")),
         "bitstream": bitstream if (folder / bitstream).is_file() else None,
     }
+
+
+def clock_figures(vivado: dict[str, Any] | None, assumed_mhz: float) -> dict[str, Any]:
+    """Only a design that met its timing has shown its clock."""
+    if vivado and vivado["timing_met"]:
+        return {"clock_mhz": vivado["clock_mhz"], "clock_is": "met in Vivado"}
+    return {"clock_mhz": assumed_mhz, "clock_is": "assumed"}
 
 
 def read_synthesis(folder: Path) -> dict[str, Any] | None:

@@ -1,12 +1,13 @@
-"""A loaded SPLR-ELM, which can go on learning."""
+"""A loaded model that can go on learning."""
 
 from __future__ import annotations
 
-import copy
 import os
 import threading
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,77 +16,116 @@ from orbitalc.data import Provenance, as_batch
 from orbitalc.data.preprocessing import require_level
 from orbitalc.errors import CheckError
 from orbitalc.export import check_destination, save_graph
-from orbitalc.graph import FLOAT32, Array
-from orbitalc.splr.model import Elm
+from orbitalc.graph import FLOAT32, Array, Graph
+from orbitalc.splr.readout import Readout
 from orbitalc.splr.storage import stored_graph
 from orbitalc.targets.base import Runner
+from orbitalc.targets.zcu104 import driver
 from orbitalc.targets.zcu104.design import Design
-from orbitalc.targets.zcu104.driver import Core, class_numbers, require_finite, require_labels
-from orbitalc.targets.zcu104.layout import as_input_error, layout_of
+from orbitalc.targets.zcu104.layout import Layout, as_input_error, layout_of
 from orbitalc.targets.zcu104.simulator import SimulatedBus, has_verilator
 
 _CHECKED_FRAMES = 256
+VERILOG = "the Verilog in Verilator"
 
 
-class SplrRunner(Runner):
-    """`core` is the driver on the simulated Verilog, or None where there is no Verilator."""
+class Learner(Protocol):
+    @property
+    def readout(self) -> Readout: ...
+
+    def scores(self, frames: Array, /) -> Array: ...
+
+    def learn(self, frames: Array, labels: Array, /) -> Array: ...
+
+
+class LearningRunner(Runner):
+    """`core` is the driver on the simulated chip. Without a `bus` it is None, and `model` runs."""
 
     simulated = True
 
-    def __init__(self, design: Design, provenance: Provenance) -> None:
-        super().__init__(design.elm.layer.shape)
-        self._elm, self._provenance, self._lock = design.elm, provenance, threading.Lock()
-        self._layout = layout_of(design, provenance)
-        self.core = Core(SimulatedBus(design), self._layout) if has_verilator() else None
-        self.runtime = "the integer model, because Verilator is not installed"
+    def __init__(self, model: Learner, layout: Layout, bus: Any, provenance: Provenance) -> None:
+        super().__init__(tuple(layout["shape"].tolist()))
+        self._model, self._layout, self._provenance = model, layout, provenance
+        self._lock, self.core = threading.Lock(), bus and driver.Core(bus, layout)
         if self.core:
-            self.runtime = "the Verilog in Verilator"
-            self.core.restore(self._elm.readout.state)
+            self.core.restore(model.readout.state)
+
+    def _graph(self) -> Graph:
+        raise NotImplementedError
 
     def run(self, trials: Array) -> Sequence[Array]:
         frames = self._checked(trials)
         with self._lock:
-            return [(self.core or self._elm).scores(frames).astype(FLOAT32)]
+            return [(self.core or self._model).scores(frames).astype(FLOAT32)]
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike) -> Array:
         """Learns in the order given. Returns each frame's class as answered before learning it."""
         frames = self._checked(as_batch(X, self.input_shape))
         with as_input_error():
-            numbers = class_numbers(y, self._layout)
-            require_labels(frames, numbers)
+            numbers = driver.class_numbers(y, self._layout)
+            driver.require_labels(frames, numbers)
         with self._lock:
             self._provenance = self._provenance.learning(frames)
-            return self._layout["classes"][(self.core or self._elm).learn(frames, numbers)]
+            return self._layout["classes"][(self.core or self._model).learn(frames, numbers)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the model as it is now. The artifact stays as it was compiled."""
-        check_destination(Path(path))
+        """Writes the model as it is now, or to an `.npz` file, the weights for the board.
+
+        The artifact stays as it was compiled.
+        """
+        file = Path(path)
+        check_destination(file, ".npz" if file.suffix == ".npz" else ".onnx")
         with self._lock:
-            save_graph(stored_graph(self._model(), self._provenance), Path(path))
+            state = self._current().readout.state
+            if file.suffix == ".npz":
+                driver.write_state(file, state, int(self._layout["identity"]))
+            else:
+                save_graph(self._graph(), file)
+
+    def restore(self, path: str | os.PathLike[str]) -> None:
+        """Takes the weights from an `.npz` file that `save` or the board wrote."""
+        with self._lock, as_input_error():
+            self._model.readout.restore(driver.read_state(path, int(self._layout["identity"])))
+            if self.core:
+                self.core.restore(self._model.readout.state)
 
     def check_more(self, trials: Array) -> list[str]:
-        if self.core is None:
+        if not self.core:
             return []
-        frames, before = trials[:_CHECKED_FRAMES], self._model()
-        model = copy.deepcopy(before)
-        labels = np.random.default_rng(0).integers(model.classes, size=len(frames))
-        same = np.array_equal(self.core.learn(frames, labels), model.learn(frames, labels))
-        state, wanted = self.core.state, model.readout.state
-        if not (same and all(np.array_equal(state[name], wanted[name]) for name in wanted)):
+        frames, before = trials[:_CHECKED_FRAMES], self._current().readout.state
+        labels = np.random.default_rng(0).integers(len(before["weights"]), size=len(frames))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", driver.SaturationWarning)
+            same = np.array_equal(
+                self.core.learn(frames, labels), self._model.learn(frames, labels)
+            )
+        state, wanted = self.core.state, self._model.readout.state
+        self.core.restore(before)
+        self._model.readout.restore(before)
+        if not (same and all(np.array_equal(state[x], wanted[x]) for x in state)):
             raise CheckError("the Verilog does not learn as the integer model does")
-        self.core.restore(before.readout.state)
         return [
             f"While learning {len(frames)} frames with random labels, every answer and every "
             "weight equalled the integer model's."
         ]
 
-    def _model(self) -> Elm:
+    def _current(self) -> Learner:
         if self.core:
-            self._elm.readout.restore(self.core.state)
-        return self._elm
+            self._model.readout.restore(self.core.state)
+        return self._model
 
     def _checked(self, frames: Array) -> Array:
         with as_input_error():
-            require_finite(frames)
+            driver.require_finite(frames)
         require_level(frames, self._provenance.level, "the frames")
         return frames
+
+
+class SplrRunner(LearningRunner):
+    def __init__(self, design: Design, provenance: Provenance) -> None:
+        self._elm, bus = design.elm, SimulatedBus(design) if has_verilator() else None
+        self.runtime = VERILOG if bus else "the integer model, because Verilator is not installed"
+        super().__init__(design.elm, layout_of(design, provenance), bus, provenance)
+
+    def _graph(self) -> Graph:
+        return stored_graph(self._elm, self._provenance)

@@ -3,12 +3,13 @@
 #     tclsh vivado.tcl -mode batch -source build.tcl
 #
 # It prints each connection and address. The core's pins come from its Verilog ports.
-# STAND_IN_FAULT makes one thing go wrong: board, synth_1, impl_1, timing or bitstream.
+# STAND_IN_FAULT makes one thing go wrong: board, hls, synth_1, impl_1, timing or bitstream.
 
 namespace eval vivado {
     variable fault [expr {[info exists ::env(STAND_IN_FAULT)] ? $::env(STAND_IN_FAULT) : ""}]
     variable verilog ""
     variable done {}
+    variable own_ips {}
     variable cells {}
     variable drivers {}
     variable buses {}
@@ -130,6 +131,10 @@ proc vivado::smartconnect_pins {config} {
     return $pins
 }
 
+proc vivado::decoder_axi_pins {config} {
+    return [list ap_clk {in clock} ap_rst_n {in reset} {*}[dict get $config streams]]
+}
+
 proc vivado::module_pins {config} {
     set ports [dict get $config ports]
     set pins {}
@@ -249,7 +254,18 @@ namespace eval vivado {
         dict for {ip facts} $catalogue {
             lappend names xilinx.com:ip:$ip:[lindex $facts 0]
         }
-        lsearch -all -inline $names $pattern
+        lsearch -all -inline [concat $names $::vivado::own_ips] $pattern
+    }
+    # The stand-in for Vitis HLS writes an IP's name and its streams into component.xml.
+    command update_ip_catalog {} {
+        step catalog ip_repo_paths
+        foreach repository $::vivado::repositories {
+            set file [open $repository/component.xml]
+            lassign [read $file] vlnv streams
+            close $file
+            lappend ::vivado::own_ips $vlnv
+            dict set catalogue [lindex [split $vlnv :] 2] [list 1.0 [list streams $streams]]
+        }
     }
     command create_bd_design {name} {
         variable design $name
@@ -280,6 +296,9 @@ namespace eval vivado {
         }
     }
     command set_property {name value target} {
+        if {$name eq "ip_repo_paths"} {
+            variable repositories $value
+        }
         if {$name ne "-dict"} {
             puts "property $target $name $value"
             return [step $name]

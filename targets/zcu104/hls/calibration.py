@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from orbitalc.analysis.envelope import artefact_signals
 from orbitalc.analysis.logits import Head
-from orbitalc.equivalence import activations, graph_model
+from orbitalc.equivalence import Model, activations, graph_model
 from orbitalc.errors import CheckError, ModelError
 from orbitalc.graph import FLOAT32, Array, Graph, Node
-from orbitalc.ops import placeholder
-from orbitalc.targets.zcu104.hls.lowering import STREAM_BITS, Layer, Plan
+from orbitalc.ops import Rearrange, Reshape, placeholder
+from orbitalc.targets.zcu104.hls.lowering import STREAM_BITS, USUAL_BITS, Layer, Plan
 from orbitalc.targets.zcu104.hls.network import WIDEST_DATA_BITS, Network
 from orbitalc.targets.zcu104.hls.stages import Room, Stage
 
 # As a share of the largest output.
 TOLERANCE = 0.02
-_WIDTHS = (12, 14, 16, 20, WIDEST_DATA_BITS)
+_WIDTHS = (12, 14, USUAL_BITS, 20, WIDEST_DATA_BITS)
 _MOST_TRIALS, _STRESS_TRIALS = 128, 16
 # A model is surer of the trials that trained it, so new ones change class more easily.
 _FLIP_FACTOR = 10
@@ -34,7 +34,7 @@ _SPARES = (2.0**60, 2.0**8, 2.0**5, 2.0)
 
 @dataclass(frozen=True)
 class Fidelity:
-    """On the calibration trials. The last three leave out those that saturated."""
+    """On the calibration trials, but for those that `saturated`."""
 
     trials: int
     saturated: int
@@ -47,6 +47,7 @@ class Fidelity:
 class Calibrated:
     network: Network
     bits: int
+    input_range: float | None
     fidelity: Fidelity
 
 
@@ -55,7 +56,7 @@ class Calibration:
 
     def __init__(self, plan: Plan, trials: Array, input_range: float | None = None) -> None:
         self._plan, self._input_range = plan, input_range
-        self._tail = graph_model(tail_of(plan.graph))
+        self._tail = tail_model(tail_of(plan.graph))
         rows = np.linspace(0, len(trials) - 1, min(len(trials), _MOST_TRIALS)).astype(int)
         self._trials = trials[rows]
         if input_range:
@@ -75,14 +76,15 @@ class Calibration:
                     return result
         return self._built(bits, partial(self._stated_peak, _SPARES[-1]))
 
-    def narrowest(self, agreement: float) -> Calibrated:
+    def narrowest(self, agreement: float, least_bits: int = 0) -> Calibrated:
         """Without data, nothing says that fewer bits are safe, so it takes the most."""
         if self._input_range:
             return self.at(WIDEST_DATA_BITS)
-        for bits in _WIDTHS:
+        for bits in (width for width in _WIDTHS if width >= least_bits):
             found = (result := self.at(bits)).fidelity
-            agrees = min(found.agreement, found.expected_agreement) >= agreement
-            if agrees and found.error <= _CALIBRATION_ERROR:
+            # Fewer than the usual bits save little, so they must be safe for new trials too.
+            expected = found.expected_agreement if bits < USUAL_BITS else 1
+            if min(found.agreement, expected) >= agreement and found.error <= _CALIBRATION_ERROR:
                 return result
         if found.agreement < agreement:
             raise CheckError(
@@ -97,13 +99,13 @@ class Calibration:
             room = Room(min(bits, STREAM_BITS // layer.channels), peak_of(layer) or 1.0)
             stages[layer] = layer.stage(tuple(stages[source] for source in layer.sources), room)
         network = Network(self._plan.graph.input.shape, self._plan.axes, tuple(stages.values()))
-        return Calibrated(network, bits, self._fidelity(network))
+        return Calibrated(network, bits, self._input_range, self._fidelity(network))
 
     def _measured_peak(self, bits: int, layer: Layer) -> float:
         """Wider data tolerates larger artefacts, and has more to spare for unseen ones."""
         peaks = self._peaks[layer.node]
         usual = float(np.median(peaks)) or math.inf
-        return min(float(peaks.max()), usual * 2 ** (bits / 4)) * 2 ** ((bits - 10) / 3)
+        return min(float(peaks.max()), usual * 2 ** (bits / 4)) * 2 ** max((bits - 10) / 3, 0)
 
     def _stated_peak(self, spare: float, layer: Layer) -> float:
         """A stage narrows this to what its inputs can cause, and then cannot saturate."""
@@ -118,10 +120,10 @@ class Calibration:
         for values in activations(self._plan.graph, nodes, trials):
             peaks.append([max(values[node].max(), -values[node].min()) for node in nodes])
             results.append(values[logits])
-        finite = np.isfinite(peaks).all(1)
+        finite = np.isfinite(np.sum(peaks, 1))
         if not finite.any():
             raise ModelError("the model gives NaN or infinity on every trial that was tried")
-        usable = np.where(finite[:, None], peaks, np.nan_to_num(np.array(peaks)[finite].max(0)))
+        usable = np.array(peaks)[finite]
         return dict(zip(nodes, usable.T, strict=True)), np.array(results)
 
     def _fidelity(self, network: Network) -> Fidelity:
@@ -129,17 +131,17 @@ class Calibration:
         saturated = flags.any(1) | ~np.isfinite(self._logits.reshape(whole.shape)).all(1)
         rows = ~saturated | saturated.all()
         wanted = self._logits[rows]
-        got = (whole[rows] * network.output.format.unit).reshape(wanted.shape).astype(FLOAT32)
+        got = whole[rows] * network.output.format.unit
         (exact,), (rounded,) = self._tail(wanted), self._tail(got)
         error = np.abs(rounded - exact).max() / max(np.abs(exact).max(), np.finfo(FLOAT32).tiny)
-        exact, rounded = _scores(wanted), _scores(got)
+        exact, rounded = class_scores(wanted), class_scores(got)
         rivals = exact.argsort(1)[:, -2:]
         margins, moved = (np.diff(np.take_along_axis(x, rivals, 1)) for x in (exact, rounded))
         # Margins spread from zero to about twice their mean, and an error flips those below it.
         flips = _FLIP_FACTOR * np.abs(moved - margins).mean() / max(margins.mean(), 1e-30)
         return Fidelity(
-            len(whole),
-            int(saturated.sum()),
+            int(rows.sum()),
+            int((~rows).sum()),
             float(np.mean(exact.argmax(1) == rounded.argmax(1))),
             float(max(1 - flips, 0)),
             float(error),
@@ -153,7 +155,21 @@ def tail_of(graph: Graph) -> Graph:
     return replace(graph, input=x, outputs=replace(graph, input=logits).applied_to(x), metadata={})
 
 
-def _scores(logits: Array) -> Array:
+def tail_model(tail: Graph) -> Model:
+    """Takes a row of logits for each trial."""
+    shape = tail.outputs[0].shape
+    if all(isinstance(node.op, Rearrange | Reshape) for node in tail.nodes):
+        return lambda logits: [logits.astype(FLOAT32).reshape(-1, *shape)]
+    model = graph_model(tail)
+
+    def run(logits: Array) -> Sequence[Array]:
+        rows = logits.astype(FLOAT32).reshape(-1, *tail.input.shape)
+        return model(rows) if len(rows) else [np.zeros((0, *shape), FLOAT32)]
+
+    return run
+
+
+def class_scores(logits: Array) -> Array:
     """A single score is that of class 1 against class 0."""
     rows = logits.reshape(len(logits), -1).astype(float)
     return np.pad(rows, ((0, 0), (int(rows.shape[1] == 1), 0)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -18,22 +18,38 @@ from orbitalc.targets.zcu104.vivado import CAPACITY, TITLES
 _USUAL_DSPS = CAPACITY["dsp"] // 4
 # A stage's last output comes after its last input, and so adds to the trial's time in full.
 _LAST_OUTPUT_WEIGHT = 16
+# So much more time is worth so few of the DSPs.
+_BARGAIN = 1.1, 0.7
+
+
+@dataclass(frozen=True)
+class Head:
+    """What a core behind the network adds to its size and to a trial's time."""
+
+    resources: Mapping[str, float] = field(default_factory=dict)
+    cycles: int = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Circuit:
     network: Network
     engines: tuple[Engine, ...]
+    head: Head = field(default_factory=Head)
 
     @classmethod
     def choose(
-        cls, network: Network, limits: Mapping[str, float], cycles: int | None, frugal: bool
+        cls,
+        network: Network,
+        limits: Mapping[str, float],
+        cycles: int | None,
+        frugal: bool,
+        head: Head,
     ) -> Circuit:
         """With `cycles`, the smallest that is so quick. Otherwise the quickest that fits.
 
         `frugal` keeps to a quarter of the DSPs, or if it cannot, to as few as it can.
         """
-        circuits = list(cls._from_quickest(network))
+        circuits = list(cls._from_quickest(network, head))
         fitting = [circuit for circuit in circuits if not circuit._excess(limits)]
         if not fitting:
             closest = min(circuits, key=lambda x: max(x._excess(limits).values()))
@@ -46,32 +62,40 @@ class Circuit:
             return _smallest_within(fitting, cycles)
         least = min(circuit.resources["dsp"] for circuit in fitting)
         most = max(_USUAL_DSPS, least) if frugal else math.inf
-        return next(circuit for circuit in fitting if circuit.resources["dsp"] <= most)
+        allowed = [circuit for circuit in fitting if circuit.resources["dsp"] <= most]
+        slowest, dsps = allowed[0].interval * _BARGAIN[0], allowed[0].resources["dsp"] * _BARGAIN[1]
+        bargains = (x for x in allowed if x.interval <= slowest and x.resources["dsp"] <= dsps)
+        return next(bargains, allowed[0])
 
     @classmethod
     def restore(cls, network: Network, layers: Sequence[Mapping[str, Any]]) -> Circuit:
         """From what `layers` gave."""
         try:
             engines = tuple(
-                {(x.lanes, x.segments): x for x in engines_for(stage)}[row["lanes"], row["segments"]]
+                {(x.lanes, x.segments): x for x in engines_for(stage)}[
+                    row["lanes"], row["segments"]
+                ]
                 for stage, row in zip(network.stages, layers, strict=True)
             )
         except (LookupError, TypeError, ValueError):
-            raise InputError("the artifact's report does not fit its model; compile again") from None
+            raise InputError(
+                "the artifact's report does not fit its model; compile again"
+            ) from None
         return cls(network, engines)
 
     @classmethod
-    def _from_quickest(cls, network: Network) -> Iterator[Circuit]:
+    def _from_quickest(cls, network: Network, head: Head) -> Iterator[Circuit]:
         """For each pace that all stages can keep, the fewest multipliers that keep it."""
         choices = [
-            [(_pace(x), x) for x in sorted(engines_for(stage), key=_size)] for stage in network.stages
+            [(_pace(x), x) for x in sorted(engines_for(stage), key=_size)]
+            for stage in network.stages
         ]
         quickest = max(min(pace for pace, _ in each) for each in choices)
         paces = sorted({max(pace, quickest) for each in choices for pace, _ in each})
         picks = (
             tuple(next(x for pace, x in each if pace <= most) for each in choices) for most in paces
         )
-        return (cls(network, engines) for engines in dict.fromkeys(picks))
+        return (cls(network, engines, head) for engines in dict.fromkeys(picks))
 
     def _excess(self, limits: Mapping[str, float]) -> dict[str, float]:
         used = self.resources.items()
@@ -84,18 +108,18 @@ class Circuit:
             for stage in self.network.stages
             for source in stage.sources
         )
-        totals = added(*(engine.resources for engine in self.engines), *fifos)
+        totals = added(*(engine.resources for engine in self.engines), *fifos, self.head.resources)
         return {kind: math.ceil(total) for kind, total in totals.items()}
 
     @cached_property
     def cycles(self) -> int:
         """For one trial."""
-        return trial_cycles(self.engines)
+        return trial_cycles(self.engines) + self.head.cycles
 
     @property
     def interval(self) -> int:
         """The least from one trial of a batch to the next."""
-        return max(engine.busy_cycles for engine in self.engines)
+        return max(self.head.cycles, *(engine.busy_cycles for engine in self.engines))
 
     @property
     def layers(self) -> list[dict[str, Any]]:
@@ -106,7 +130,7 @@ class Circuit:
                 "steps": x.stage.steps,
                 "channels": x.stage.channels,
                 "format": str(x.stage.format),
-                "can_saturate": x.stage.can_saturate,
+                "can_saturate": x.stage in self.network.watched,
                 "lanes": x.lanes,
                 "segments": x.segments,
                 "multipliers": x.multipliers,

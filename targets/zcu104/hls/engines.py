@@ -6,7 +6,7 @@ The figures come from counting the loops and arrays in the C++. No synthesis has
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,7 +18,8 @@ from orbitalc.targets.zcu104.memories import block_rams
 # cycle of each step on every tap. Those, groups and dilations go to a layer of ours.
 _MOST_STOCK_TAPS, _MOST_STOCK_INPUTS = 16, 2048
 _MOST_MULTIPLIERS = 2048
-_LUT_WORDS = 64
+# What one LUT holds as a memory, and chooses between as part of a multiplexer.
+_LUT_WORDS, _MUX_INPUTS = 64, 3
 # The cycles that a loop of multiply-adds takes to start and to drain, besides its adder tree.
 _LOOP_OVERHEAD = 8
 _CONTROL = 150
@@ -37,7 +38,7 @@ def memory(words: int, bits: int, in_blocks: bool = False) -> Resources:
     return {"lut": bits}
 
 
-def added(*parts: Resources) -> Resources:
+def added(*parts: Mapping[str, float]) -> Resources:
     kinds = ("dsp", "bram36", "uram", "lut", "ff")
     return {kind: sum(part.get(kind, 0) for part in parts) for kind in kinds}
 
@@ -155,7 +156,10 @@ class StockEngine(Engine):
     def _parts(self) -> Iterator[Resources]:
         stage, sums = self.stage, self.stage.exact_format.bits
         window = stage.weights[..., 0].size * stage.source.format.bits
-        yield {"lut": window + stage.channels * sums, "ff": window + stage.channels * sums}
+        yield {
+            "lut": window / _MUX_INPUTS + stage.channels * sums,
+            "ff": window + stage.channels * sums,
+        }
         yield {"lut": self.multipliers * sums, "ff": self.multipliers * sums}
         yield memory(self.reuse, self.multipliers * stage.weight_format.bits, self.reuse > 1)
 

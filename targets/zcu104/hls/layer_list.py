@@ -33,7 +33,7 @@ class LayerList:
             stage = engine.stage
             name = self._streams[stage] = f"{type(stage).__name__.lower()}{number}"
             self._add_stage(name, engine)
-            if stage.can_saturate:
+            if stage in circuit.network.watched:
                 flags.append(self._watch(stage))
         self.outputs = [self._streams[circuit.network.output], *flags]
 
@@ -49,7 +49,10 @@ class LayerList:
             types |= dict.fromkeys(("accum", "bias"), str(stage.exact_format))
             types["weight"] = str(engine.stage.weight_format)
             if engine.is_dense:
-                flat = {"class_name": "Reshape", "target_shape": [engine.stage.weights[..., 0].size]}
+                flat = {
+                    "class_name": "Reshape",
+                    "target_shape": [engine.stage.weights[..., 0].size],
+                }
                 self._add(f"{name}_flat", inputs, flat, Precision=_data_type(stage.source))
                 inputs = [f"{name}_flat"]
         elif isinstance(stage, MaxPool):

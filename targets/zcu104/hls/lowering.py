@@ -48,9 +48,12 @@ from orbitalc.targets.zcu104.hls.stages import (
 
 # Vitis stops at a wider stream (HLS 214-256).
 STREAM_BITS = 4096
+USUAL_BITS = 16
 # hls4ml holds a window in registers, and this is its limit for an array of them.
-MOST_REGISTERS = 4096
-_USUAL_BITS, _LISTED_PROBLEMS, _MOST_COPIES = 16, 8, 6
+_MOST_REGISTERS = 4096
+# hls4ml copies a stream seven times at most, and one copy is watched.
+_MOST_COPIES = 6
+_LISTED_PROBLEMS = 8
 _SQUARE, _HUGE = Unary("Pow", (2.0,)), 1e30
 
 
@@ -209,7 +212,7 @@ class _Lowering:
         make: Callable[..., Stage],
         **parts: Any,
     ) -> Layer:
-        most = STREAM_BITS // _USUAL_BITS
+        most = STREAM_BITS // USUAL_BITS
         _need(size[1] <= most, f"it has {size[1]} values at a time, and a stream holds {most}")
         self.layers.append(Layer(node, sources, *size, make, parts))
         return self.layers[-1]
@@ -258,15 +261,16 @@ class _Lowering:
         sizes = {(view.layer.steps, view.layer.channels) for view in (x, y)}
         same = len(sizes) == 1 and np.array_equal(x.places, y.places)
         _need(same, "its two tensors do not arrive in the same order")
-        self.views[node] = View(self._add(node, (x.layer, y.layer), *sizes, Add.of), x.places)
+        self.views[node] = View(self._add(node, (x.layer, y.layer), sizes.pop(), Add.of), x.places)
 
     def _curve(self, node: Node, x: View) -> None:
         """Takes in as much of square, average, function as follows."""
-        run, window, axis, squares = [node], Window(), None, False
-        if node.op == _SQUARE and (user := self._only_user(node)) and _is_average(user):
-            run, squares = [node, user], True
+        window, axis, squares = Window(), None, self._starts_power(node)
+        run = [node, *self.graph.users[node]] if squares else [node]
         pool = run[-1] if _is_average(run[-1]) else None
         while (user := self._only_user(run[-1])) and _is_pointwise(user):
+            if self._starts_power(user):
+                break
             run.append(user)
         if pool:
             axis, window = _pooling(pool, x)
@@ -280,13 +284,17 @@ class _Lowering:
         if axis is not None:
             self.views[run[-1]] = _over_time(layer, x.channels.take([0], axis), axis)
 
+    def _starts_power(self, node: Node) -> bool:
+        user = self._only_user(node)
+        return node.op == _SQUARE and user is not None and _is_average(user)
+
     def _only_user(self, node: Node) -> Node | None:
         return self.graph.users[node][0] if self.graph.is_private(node) else None
 
     def _max_pool(self, node: Node, x: View) -> None:
         axis, window = _pooling(node, x)
         _need(not any(window.pads), "hls4ml's streaming maximum takes no padding")
-        _need(window.taps * x.layer.channels <= MOST_REGISTERS, "its window is too large")
+        _need(window.taps * x.layer.channels <= _MOST_REGISTERS, "its window is too large")
         steps = window.output(x.layer.steps)
         layer = self._after(node, x.layer, steps, _moving(MaxPool), window=window)
         self.views[node] = _over_time(layer, x.channels.take([0], axis), axis)
@@ -360,7 +368,7 @@ def _all_rows(op: Conv, kernels: Array, x: View, rows: int) -> Array:
     for row, tap in np.ndindex(rows, op.rows.taps):
         source = row * op.rows.stride + tap * op.rows.dilation - op.rows.ahead
         if 0 <= source < x.places.shape[1]:
-            np.add.at(matrix[:, :, row], (slice(None), x.channels[:, source, 0]), kernels[tap])
+            matrix[:, :, row] += _on_channels(kernels[tap], x, source)
     return matrix.reshape(*matrix.shape[:2], -1)
 
 
@@ -377,15 +385,20 @@ def _row_by_row(op: Conv, rows: int) -> Window:
 def _one_row(kernels: Array, x: View) -> Array:
     """The matrix for that window."""
     in_order = kernels.swapaxes(0, 1).reshape(-1, *kernels.shape[2:])
-    matrix = np.zeros((len(in_order), x.layer.channels, kernels.shape[-1]))
-    np.add.at(matrix, (slice(None), x.channels[:, 0, 0]), in_order)
-    return matrix
+    return _on_channels(in_order, x, 0)
+
+
+def _on_channels(kernels: Array, x: View, row: int) -> Array:
+    """Taps x inputs x filters, with the inputs moved to the channels that hold this row."""
+    matrix = np.zeros((x.layer.channels, len(kernels), kernels.shape[-1]))
+    np.add.at(matrix, x.channels[:, row, 0], kernels.swapaxes(0, 1))
+    return matrix.swapaxes(0, 1)
 
 
 def _in_groups(matrix: Array) -> Array:
     """Taps x inputs x outputs as the blocks on its diagonal, as many as can be."""
     taps, inputs, outputs = matrix.shape
-    used, common = matrix.any(0), math.gcd(inputs, outputs)
+    used, common = np.count_nonzero(matrix, 0), math.gcd(inputs, outputs)
     for groups in (count for count in range(common, 0, -1) if not common % count):
         each, shape = np.arange(groups), (groups, inputs // groups, groups, outputs // groups)
         if used.reshape(shape)[each, :, each].sum() == used.sum():

@@ -30,11 +30,15 @@ _VALUES_AT_ONCE = 2**19
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """The first stage takes a trial of `shape` with its `axes` in that order. The last answers."""
+    """The first stage takes a trial of `shape` with its `axes` in that order. The last answers.
+
+    One that `feeds_head` answers with an SPLR-ELM's levels, whose clipping is part of that model.
+    """
 
     shape: Shape
     axes: tuple[int, ...]
     stages: tuple[Stage, ...]
+    feeds_head: bool = False
 
     @property
     def input(self) -> Stage:
@@ -51,7 +55,8 @@ class Network:
     @cached_property
     def watched(self) -> tuple[Stage, ...]:
         """The stages that some trial may saturate."""
-        return tuple(stage for stage in self.stages if stage.can_saturate)
+        stages = self.stages[:-1] if self.feeds_head else self.stages
+        return tuple(stage for stage in stages if stage.can_saturate)
 
     def as_stream(self, trials: Array) -> Array:
         moved = trials.transpose(0, *(axis + 1 for axis in self.axes))
@@ -80,8 +85,8 @@ class Network:
             | {field.name: _encoded(getattr(stage, field.name), numbers) for field in fields(stage)}
             for stage in self.stages
         ]
-        parts = {"shape": self.shape, "axes": self.axes, "stages": stages}
-        return json.dumps({"version": FORMAT_VERSION, **parts})
+        parts = {"shape": self.shape, "axes": self.axes, "feeds_head": self.feeds_head}
+        return json.dumps({"version": FORMAT_VERSION, **parts, "stages": stages})
 
     @cached_property
     def identity(self) -> int:
@@ -140,7 +145,7 @@ def _restore(record: Mapping[str, Any]) -> Network:
     fits = math.prod(shape) == stages[0].steps * stages[0].channels and min(shape) > 0
     if not fits or sorted(axes) != list(range(len(shape))):
         raise ValueError("its input does not have the size of a trial")
-    return Network(shape, axes, tuple(stages))
+    return Network(shape, axes, tuple(stages), bool(record["feeds_head"]))
 
 
 def _window(sizes: list[Any]) -> Window:

@@ -32,8 +32,7 @@ def require_hls4ml() -> None:
         )
 
 
-def write_hls(folder: Path, circuit: Circuit, feeds_head: bool, clock_mhz: float) -> None:
-    """With `feeds_head`, the results are frames for an SPLR core."""
+def write_hls(folder: Path, circuit: Circuit, clock_mhz: float) -> None:
     # hls4ml reports its progress on stdout, where our results go.
     with redirect_stdout(io.StringIO()):
         model = _model(folder, LayerList(circuit), clock_mhz)
@@ -50,8 +49,8 @@ def write_hls(folder: Path, circuit: Circuit, feeds_head: bool, clock_mhz: float
         "step_beats": circuit.engines[0].read_cycles,
         "value_bits": 8 * value_bytes(network.input),
         "score_steps": network.output.steps,
-        "feeds_head": feeds_head,
-        "result_bits": result_bits(feeds_head),
+        "feeds_head": network.feeds_head,
+        "result_bits": 128 if network.feeds_head else 32,
         "identity": network.identity,
         "short_bit": SHORT_BIT,
         "trials_in_flight": len(network.stages) + _LEAST_DEPTH,
@@ -65,10 +64,6 @@ def write_hls(folder: Path, circuit: Circuit, feeds_head: bool, clock_mhz: float
         (folder / name).write_text(TEMPLATES.get_template(name).render(facts), encoding="ascii")
 
 
-def result_bits(feeds_head: bool) -> int:
-    return 128 if feeds_head else 32
-
-
 def _model(folder: Path, listed: LayerList, clock_mhz: float) -> Any:
     from hls4ml.model import ModelGraph
     from hls4ml.utils.config import create_config
@@ -77,7 +72,11 @@ def _model(folder: Path, listed: LayerList, clock_mhz: float) -> Any:
 
     register()
     config = create_config(
-        str(folder), "decoder", "Vitis", part=PART, clock_period=round(1000 / clock_mhz, 3),
+        str(folder),
+        "decoder",
+        "Vitis",
+        part=PART,
+        clock_period=round(1000 / clock_mhz, 3),
         io_type="io_stream",
     )
     defaults = {"Precision": "fixed<16,6>", "ReuseFactor": 1, "Strategy": "Resource"}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import hashlib
 import os
 import shutil
 import threading
@@ -15,7 +14,7 @@ import numpy as np
 
 from orbitalc.errors import CheckError
 from orbitalc.graph import Array
-from orbitalc.targets.cache import cached_file
+from orbitalc.targets.cache import cached_file, generator_digest
 from orbitalc.targets.zcu104.design import BEAT_BYTES
 from orbitalc.targets.zcu104.hls.circuit import Circuit
 from orbitalc.targets.zcu104.hls.project import has_hls4ml, write_hls
@@ -45,8 +44,8 @@ class SimulatedDecoder:
     # Ctrl-C is heard between exchanges.
     most_bytes = 1 << 20
 
-    def __init__(self, circuit: Circuit, feeds_head: bool, flags: Sequence[str] = ()) -> None:
-        path = _library(circuit, feeds_head, [_compiler() or "g++", *_FLAGS, *flags])
+    def __init__(self, circuit: Circuit, flags: Sequence[str] = ()) -> None:
+        path = _library(circuit, [_compiler() or "g++", *_FLAGS, *flags])
         self._lock = _LOCKS.setdefault(path, threading.Lock())
         self._exchange = ctypes.CDLL(str(path)).exchange
         self._exchange.restype = ctypes.c_int64
@@ -65,9 +64,9 @@ class SimulatedDecoder:
         """No transfer outlives its exchange."""
 
 
-def _library(circuit: Circuit, feeds_head: bool, command: list[str]) -> Path:
+def _library(circuit: Circuit, command: list[str]) -> Path:
     def build(folder: Path) -> list[Path]:
-        write_hls(folder, circuit, feeds_head, _CLOCK_MHZ)
+        write_hls(folder, circuit, _CLOCK_MHZ)
         for name in ("simulation.cpp", "ap_axi_sdata.h"):
             shutil.copyfile(_HERE / "templates" / name, folder / name)
         files = sorted((folder / "firmware" / "weights").glob("*.txt"))
@@ -78,8 +77,6 @@ def _library(circuit: Circuit, feeds_head: bool, command: list[str]) -> Path:
         return [folder / "decoder.so"]
 
     # Naming what the C++ is made from, and not the C++, spares a later load the import of hls4ml.
-    sources = sorted([*_HERE.glob("*.py"), *_HERE.glob("templates/*")])
-    ours = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     sizes = [(engine.lanes, engine.segments) for engine in circuit.engines]
-    facts = ours, version("hls4ml"), os.uname().machine, command, sizes, feeds_head
+    facts = generator_digest(), version("hls4ml"), os.uname().machine, command, sizes
     return cached_file("zcu104", repr((facts, circuit.network.record)).encode(), ".so", build)

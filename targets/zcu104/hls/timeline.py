@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from orbitalc.ops import Window
 from orbitalc.targets.zcu104.hls.engines import Engine
 from orbitalc.targets.zcu104.hls.stages import Add, Input, Pad, Sliding, Stage
 
@@ -76,5 +77,6 @@ def _turns(stage: Stage) -> list[tuple[bool, bool]]:
     if isinstance(stage, Pad):
         edge, kept = (stage.crops, not stage.crops), min(stage.steps, stage.source.steps)
         return [edge] * abs(stage.ahead) + [(True, True)] * kept + [edge] * abs(stage.behind)
-    span, stride = (stage.window.span, stage.window.stride) if isinstance(stage, Sliding) else (1, 1)
-    return [(True, at >= 0 and not at % stride) for at in range(1 - span, stage.source.steps + 1 - span)]
+    window = stage.window if isinstance(stage, Sliding) else Window()
+    starts = range(1 - window.span, stage.source.steps + 1 - window.span)
+    return [(True, start >= 0 and not start % window.stride) for start in starts]

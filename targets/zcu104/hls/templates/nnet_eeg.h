@@ -146,8 +146,7 @@ whole<CONFIG_T::table_t::width> look_up(whole<CONFIG_T::total_bits> sum,
     const int KNOT_BITS = CONFIG_T::knot_bits, BLEND_BITS = CONFIG_T::blend_bits;
     const long long value = sum;
     const unsigned long long size = value < 0 ? -value : value, high = size >> (KNOT_BITS + 1);
-    const unsigned upper = high >> 32, lower = high;
-    const int shift = upper ? 64 - __builtin_clz(upper) : lower ? 32 - __builtin_clz(lower) : 0;
+    const int shift = high ? 64 - __builtin_clzll(high) : 0;
     const int knot = (shift << KNOT_BITS) + (size >> shift) + (value < 0 ? CONFIG_T::n_knots : 0);
     const unsigned long long places =
         shift > BLEND_BITS ? size >> (shift - BLEND_BITS) : size << (BLEND_BITS - shift);
@@ -164,13 +163,14 @@ whole<CONFIG_T::table_t::width> look_up(whole<CONFIG_T::total_bits> sum,
 template <class data_T, class res_T, typename CONFIG_T>
 void curve(hls::stream<data_T> &data, hls::stream<res_T> &res,
            typename CONFIG_T::table_t table[CONFIG_T::n_table]) {
-    const int CHANNELS = data_T::size, LANES = CONFIG_T::lanes, OPEN = CONFIG_T::open_windows;
+    const int CHANNELS = data_T::size, LANES = CONFIG_T::lanes, PARTS = CHANNELS / LANES;
+    const int OPEN = CONFIG_T::open_windows;
     const int BITS = data_T::value_type::width, TABLE_BITS = CONFIG_T::table_t::width;
     typedef whole<CONFIG_T::total_bits> total_t;
     #pragma HLS BIND_STORAGE variable=table type=rom_np impl=bram
 
     whole<BITS> values[CHANNELS];
-    total_t totals[CHANNELS], opened[OPEN * CHANNELS / LANES][LANES];
+    total_t totals[CHANNELS], opened[OPEN * PARTS][LANES];
     typename res_T::value_type results[CHANNELS];
     #pragma HLS ARRAY_PARTITION variable=values complete
     #pragma HLS ARRAY_PARTITION variable=totals complete
@@ -180,7 +180,7 @@ void curve(hls::stream<data_T> &data, hls::stream<res_T> &res,
     int part = 0, newest = 0, oldest = 0, until_open = 0, until_close = CONFIG_T::span - 1;
     bool is_first = true;
 Parts:
-    for (int turn = 0; turn < CONFIG_T::n_in * (CHANNELS / LANES); turn++) {
+    for (int turn = 0; turn < CONFIG_T::n_in * PARTS; turn++) {
         #pragma HLS PIPELINE II=1
         if (part == 0) {
             data_T in = data.read();
@@ -191,15 +191,16 @@ Parts:
             const whole<2 * BITS> value = values[c];
             const bool restarts = is_first || (OPEN == 1 && !until_open);
             const total_t before = CONFIG_T::span == 1 || restarts ? total_t(0) : totals[c];
-            const total_t after = before + (CONFIG_T::squares ? total_t(value * value) : total_t(value));
+            const total_t term = CONFIG_T::squares ? total_t(value * value) : total_t(value);
+            const total_t after = before + term;
             totals[c] = after;
-            if (OPEN > 1 && !until_open) opened[newest * (CHANNELS / LANES) + part][lane] = before;
+            if (OPEN > 1 && !until_open) opened[newest * PARTS + part][lane] = before;
             if (until_close) continue;
-            const total_t start = OPEN > 1 ? opened[oldest * (CHANNELS / LANES) + part][lane] : total_t(0);
+            const total_t start = OPEN > 1 ? opened[oldest * PARTS + part][lane] : total_t(0);
             results[c] = narrowed<typename res_T::value_type, CONFIG_T::shift, TABLE_BITS>(
                 look_up<CONFIG_T>(after - start, table));
         }
-        if (++part < CHANNELS / LANES) continue;
+        if (++part < PARTS) continue;
         if (!until_close) {
             res_T out;
             for (int c = 0; c < CHANNELS; c++) out[c] = results[c];
