@@ -8,13 +8,17 @@ import numpy as np
 
 from orbitalc.data import Provenance
 from orbitalc.equivalence import Comparison, compare, first_outputs, graph_model
-from orbitalc.errors import CheckError
 from orbitalc.graph import Array, Graph
 from orbitalc.targets.zcu104.adaptive import AdaptiveDecoder
 from orbitalc.targets.zcu104.design import BEAT_BYTES, Design
 from orbitalc.targets.zcu104.driver import packed
 from orbitalc.targets.zcu104.hls.calibration import tail_model
-from orbitalc.targets.zcu104.hls.checks import require_same, saturation_note, scaled_into_range, unsaturated
+from orbitalc.targets.zcu104.hls.checks import (
+    require_same,
+    saturation_note,
+    scaled_into_range,
+    unsaturated,
+)
 from orbitalc.targets.zcu104.hls.circuit import Circuit
 from orbitalc.targets.zcu104.hls.runner import C_SIMULATION, input_layout
 from orbitalc.targets.zcu104.hls.simulator import SimulatedDecoder, cannot_simulate

@@ -9,12 +9,16 @@ import numpy as np
 from orbitalc.analysis.logits import logits_graph
 from orbitalc.data import Provenance
 from orbitalc.equivalence import Comparison, compare, first_outputs, graph_model
-from orbitalc.errors import CheckError
 from orbitalc.graph import Array, Graph
 from orbitalc.targets.base import Runner
 from orbitalc.targets.zcu104.driver import Decoder, require_finite, warn_of_saturation
 from orbitalc.targets.zcu104.hls.calibration import class_scores, tail_model, tail_of
-from orbitalc.targets.zcu104.hls.checks import require_same, saturation_note, scaled_into_range, unsaturated
+from orbitalc.targets.zcu104.hls.checks import (
+    require_same,
+    saturation_note,
+    scaled_into_range,
+    unsaturated,
+)
 from orbitalc.targets.zcu104.hls.circuit import Circuit
 from orbitalc.targets.zcu104.hls.engines import value_bytes
 from orbitalc.targets.zcu104.hls.network import Network
