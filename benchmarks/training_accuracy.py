@@ -71,8 +71,10 @@ class Run:
 
 def pruning_stages(architecture: str, run: Run) -> dict[str, float]:
     graph = run.train(architecture)
-    result = prune_and_recover(graph, Budget(0.5), *run.arrays, "auto", run.recipe, run.seed)
-    stages = {"trained": graph, "pruned": result.pruned, "recovered": result.graph}
+    stages = {"trained": graph} | {
+        stage: prune_and_recover(graph, Budget(0.5), *run.arrays, how, run.recipe, run.seed).graph
+        for stage, how in {"pruned": "none", "recovered": "auto"}.items()
+    }
     return {stage: accuracy(graph, run.test) for stage, graph in stages.items()}
 
 

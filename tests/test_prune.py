@@ -193,15 +193,6 @@ def test_a_large_filter_that_little_reads_goes_first(tmp_path):
     assert pruned(net, tmp_path, prune=0.25)["temporal"] == [0, 1, 3]
 
 
-def test_a_faint_filter_outlasts_the_twin_of_a_strong_one(tmp_path):
-    net = Net(3, 200)
-    weight = net.weight(3, 3, 9)
-    weight[1], weight[2] = 0.9 * weight[0], 0.5 * weight[2]
-    x = net.add("Relu", net.add("Conv", "x", weight, name="first"))
-    net.add("Flatten", net.add("Conv", x, np.ones((2, 3, 1), np.float32), name="last"))
-    assert pruned(net, tmp_path, prune=0.3)["first"] == [0, 2]
-
-
 @pytest.mark.parametrize("seed", range(4))
 def test_the_choice_ignores_a_rescaling_that_the_next_layer_undoes(seed, tmp_path):
     def network():

@@ -3,7 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.special import softmax
+from sklearn.linear_model import LinearRegression
 
+from orbitalc.analysis.elimination import elimination_order
 from orbitalc.analysis.groups import analyze
 from orbitalc.analysis.logits import logits_graph
 from orbitalc.errors import InputError
@@ -12,10 +14,10 @@ from orbitalc.frontend.onnx_import import from_onnx
 from orbitalc.passes.canonicalize import canonicalize
 from orbitalc.passes.prune import Budget, prune
 from orbitalc.pipelines.source import open_source
-from orbitalc.training import RECIPES, prune_and_recover, train_decoder
+from orbitalc.training import RECIPES, borrowing, prune_and_recover, train_decoder
 from orbitalc.training.refit import refit
 from tests.support import Net, assert_close, onnx_runtime, signed_trials
-from tests.test_training import SFREQ, lasting, rhythms, share_right
+from tests.test_training import SFREQ, TIME, lasting, rhythms, share_right
 
 pytest.importorskip("torch")
 
@@ -108,6 +110,63 @@ def test_refit_replaces_filters_that_are_mixtures_of_the_rest(follower):
     expected = onnx_runtime(net.model(), trials[180:])[0]
     assert_close(outputs(refitted, trials[180:]), expected, 0.01)
     assert np.abs(outputs(pruned, trials[180:]) - expected).max() > 0.1 * np.abs(expected).max()
+
+
+def test_twins_stay_without_recovery_and_stand_in_for_each_other_with_it():
+    net = Net(3, 200)
+    weight = net.weight(3, 3, 9)
+    weight[1], weight[2] = 0.9 * weight[0], 0.5 * weight[2]
+    x = net.add("Relu", net.add("Conv", "x", weight))
+    x = net.add("Conv", x, np.ones((1, 3, 1), np.float32))
+    net.dense(x, 192, 2)
+    graph, trials = imported(net), signed_trials((3, 200), 40)
+    wanted = onnx_runtime(net.model(), trials)[0]
+    raw, tuned = (
+        prune_and_recover(
+            graph, Budget(0.3), trials, wanted.argmax(1), None, how, recovering(epochs=1)
+        )
+        for how in ("none", "clean")
+    )
+    filters = raw.dependencies.groups[0].filters
+    assert raw.keep[filters].tolist() == [True, True, False]
+    assert tuned.keep[filters].tolist() == [True, False, True]
+    errors = [np.abs(outputs(x, trials) - wanted).mean() for x in (raw.graph, tuned.pruned)]
+    assert errors[0] < errors[1]
+
+
+def test_filters_are_eliminated_as_least_squares_would():
+    random, filters = np.random.default_rng(0), np.arange(1, 7)
+    levels = random.standard_normal((200, 12)) @ (np.eye(12) + 0.2 * random.random((12, 12)))
+    answers, owners = levels @ random.standard_normal((12, 3)), filters.repeat(2)[:, None]
+
+    def fit(removed):
+        left = levels[:, ~np.isin(owners[:, 0], removed)]
+        return LinearRegression().fit(left, answers).predict(left).var(0).sum()
+
+    order = elimination_order(filters, owners, levels, answers).tolist()
+    for step in range(5):
+        assert order[step] == max(order[step:], key=lambda one: fit([*order[:step], one]))
+    assert elimination_order(filters, owners, levels, random.random((200, 3))) is None
+    assert elimination_order(filters, owners, levels[:20], answers[:20]) is None
+
+
+def test_a_long_filter_takes_over_a_faint_band_from_one_that_went(monkeypatch):
+    """Class 1 is louder at either 8 or 24 Hz, and single taps are held still."""
+    monkeypatch.setattr(borrowing, "_PACE_OF_TAPS", 0.0001)
+    random, labels = np.random.default_rng(0), np.arange(200) % 2
+    loud = np.where(np.arange(200) % 4 == 1, 0, 1)
+    sizes = 0.3 + labels[:, None] * (loud[:, None] == [0, 1])
+    waves = np.sin(2 * np.pi * np.outer([8, 24], TIME) + random.uniform(0, 7, (200, 2, 1)))
+    trials = np.float32((sizes * [1, 0.03])[:, None] @ waves)
+    kernels = np.cos(2 * np.pi * np.outer([8, 24], TIME[:32])) * np.hanning(32) / [[8], [0.24]]
+    net = Net(1, 128)
+    x = net.add("Abs", net.add("Conv", "x", np.float32(kernels[:, None])))
+    x = net.add("Flatten", net.add("GlobalAveragePool", x))
+    net.add("Gemm", x, np.float32([[0, 8], [0, 8]]), np.float32([0, -5.5]))
+    graph, test = imported(net), (trials[100:], labels[100:])
+    result = prune_and_recover(graph, Budget(0.5), trials[:100], labels[:100], None, "clean")
+    assert share_right(graph, *test) == 1
+    assert share_right(result.graph, *test) > 0.95
 
 
 def test_the_paper_recipe_takes_small_steps_and_stops_early():

@@ -203,6 +203,34 @@ def test_the_survey_finds_planted_rhythms():
     assert is_phase_locked(Examples(*evoked(40)), random)
 
 
+def test_the_survey_serves_every_class_before_it_serves_one_twice():
+    random, labels = np.random.default_rng(0), np.arange(60) % 3
+    trials = random.standard_normal((60, 3, len(TIME)))
+    for label, frequency, size in [(1, 6, 3), (1, 12, 3), (1, 18, 3), (2, 25, 1)]:
+        phases = random.uniform(0, 2 * np.pi, (20, 1))
+        trials[labels == label, label] += size * np.sin(2 * np.pi * frequency * TIME + phases)
+    found = find_rhythms(Examples(trials, labels), 64, 2, random)
+    assert np.abs(np.fft.rfft(found.kernels)).argmax(1)[1] == 25
+
+
+def test_the_survey_passes_over_a_band_that_sensor_noise_would_drown():
+    random, labels = np.random.default_rng(0), np.arange(60) % 2
+    spectra = np.fft.rfft(random.standard_normal((60, 32, len(TIME))))
+    spectra[labels == 1, 0, 10:22] *= 2
+    spectra[..., 36:] *= 0.06
+    spectra[labels == 1, 0, 44:56] *= 4
+    found = find_rhythms(Examples(np.fft.irfft(spectra), labels), 64, 1, random)
+    assert 5 <= np.abs(np.fft.rfft(found.kernels[0])).argmax() <= 11
+
+
+def test_augmentation_adds_more_sensor_noise_to_more_electrodes():
+    for electrodes in (4, 64):
+        trials = np.tile(np.float32(7 * np.sin(2 * np.pi * 8 * TIME)), (20, electrodes, 1))
+        augment = Augmenter(Examples(trials, np.arange(20) % 2), True, np.random.default_rng(0))
+        floor = np.square(np.abs(np.fft.rfft(augment(np.arange(20)), norm="ortho")))[..., 20:]
+        assert floor.mean() / trials.var() == pytest.approx(0.0015 * electrodes, rel=0.15)
+
+
 @pytest.mark.parametrize("phase_locked", [True, False])
 def test_augmentation_keeps_class_layout_and_offset(phase_locked):
     labels = np.arange(40) % 2

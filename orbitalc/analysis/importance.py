@@ -5,14 +5,15 @@ mean square activation times its squared weights. A filter's worth is those shar
 the worth of what they feed. Shares are ratios of quantities that a rescaling leaves alone,
 so filter norms and BatchNorm gains, which training leaves arbitrary, have no say.
 
-Two filters on one rhythm are both worth much, yet either would do. So filters are ranked best
-first, and each counts only for the part of its activation that those above it cannot predict.
+Two filters on one rhythm are both worth much, and the next layer misses either. Once that layer is
+fitted again, though, one can stand in for the other, so such a model's filters are ranked jointly.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
+from orbitalc.analysis.elimination import elimination_order
 from orbitalc.analysis.groups import Dependencies
 from orbitalc.equivalence import activations
 from orbitalc.graph import Array, Node
@@ -24,7 +25,34 @@ Place = tuple[Node, int]
 
 
 def importance(dependencies: Dependencies, trials: Array) -> Array:
-    """A score for each filter number. Scores compare only within a group."""
+    """Each filter number's worth to the model as it stands. Scores compare only within a group."""
+    return _worth(dependencies, trials)[0]
+
+
+def joint_importance(dependencies: Dependencies, trials: Array, answers: Array) -> Array:
+    """The same for a model that will be fitted again. `answers` has a row for each trial.
+
+    Where the mean activations of a group explain the answers, as band powers do, it keeps those
+    that explain them best together. Otherwise a filter counts for what better ones cannot predict.
+    """
+    totals, places = _worth(dependencies, trials)
+    for group in dependencies.groups:
+        own = [
+            (some, np.flatnonzero(np.isin(some.filters, group.filters).any(1))) for some in places
+        ]
+        if not (own := [(some, chosen) for some, chosen in own if len(chosen)]):
+            continue
+        levels = np.hstack([np.array(some.levels)[:, chosen] for some, chosen in own])
+        owners = np.vstack([some.filters[chosen] for some, chosen in own])
+        order = elimination_order(group.filters, owners, levels, answers)
+        if order is None:
+            totals[group.filters] = _ranked(group.filters, own, len(totals))
+        else:
+            totals[order] = np.arange(len(order))
+    return totals
+
+
+def _worth(dependencies: Dependencies, trials: Array) -> tuple[Array, list[_Signals]]:
     trace, filter_of = dependencies.trace, dependencies.filter_of
     mixings = [m for m in trace.mixings if trace[m.source][m.axis].any()]
     places = [(m.source, m.axis) for m in mixings] + [m.partner for m in mixings if m.partner]
@@ -37,13 +65,13 @@ def importance(dependencies: Dependencies, trials: Array) -> Array:
             energy = energy * signals[mixing.partner].power
         shares = energy / np.maximum(energy.sum(1, keepdims=True), np.finfo(float).tiny)
         fed = filter_of[mixing.into]
-        worth = np.where(dependencies.frozen[fed], 1.0, totals[fed]) / np.bincount(fed)[fed]
+        # A layer's only filter always stays, and a reshape may hide what reads it.
+        needed = dependencies.frozen[fed] | (len(fed) == 1 and not totals[fed].any())
+        worth = np.where(needed, 1.0, totals[fed]) / np.bincount(fed)[fed]
         supplied = np.bincount(source.signal_at, worth @ shares)
         source.worth += supplied
         np.add.at(totals, source.filters, supplied[:, None])
-    for group in dependencies.groups:
-        totals[group.filters] = _ranked(group.filters, list(signals.values()), len(totals))
-    return totals
+    return totals, list(signals.values())
 
 
 class _Signals:
@@ -59,12 +87,14 @@ class _Signals:
         self.power, self.worth = np.zeros(len(labels)), np.zeros(len(distinct))
         # The extra signal is a constant, which yields the count and the means.
         self.products = np.zeros((len(distinct) + 1, len(distinct) + 1))
+        self.levels: list[Array] = []  # each trial's mean of each signal
 
     def observe(self, values: Array) -> None:
         """`values` is one trial's tensor, with this axis first."""
         values = np.nan_to_num(values.reshape(len(values), -1)).astype(float)
         self.power += np.square(values).mean(1)
         rows = values[self.positions].reshape(len(self.positions), -1)
+        self.levels.append(rows.mean(1))
         rows = np.concatenate([rows, np.ones_like(rows[:1])])
         self.products += rows @ rows.T
 
@@ -94,13 +124,11 @@ def _measured(
     return signals
 
 
-def _ranked(filters: Array, places: list[_Signals], filter_count: int) -> Array:
+def _ranked(filters: Array, own: list[tuple[_Signals, Array]], filter_count: int) -> Array:
     """Each filter's worth, less what the better ones predict: a pivoted Cholesky factorization."""
-    own = [(some, np.flatnonzero(np.isin(some.filters, filters).any(1))) for some in places]
     unexplained = [
         (some.filters[chosen], some.worth[chosen], some.correlations(chosen))
         for some, chosen in own
-        if len(chosen)
     ]
     scores, waiting = np.zeros(filter_count), filters
     while len(waiting):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,6 +16,17 @@ _SHIFT_SHARE = 0.05
 # Standard deviations: of the log gain of a trial and of an electrode, and of the leak between them.
 _TRIAL_GAIN, _ELECTRODE_GAIN, _LEAK = 0.2, 0.2, 0.15
 _FURTHER_LEAK = 0.4
+_NOISE_PER_ELECTRODE = 0.0015
+_NOISE_TRIALS = 4
+
+
+def sensor_noise(electrodes: int) -> float:
+    """The variance of white noise that a decoder should ignore, as a share of the signal's.
+
+    More electrodes average more of it away, and allow mixtures that cancel nearly all of the
+    signal. Those fit a few trials well, and a tiny change to each sample upsets them.
+    """
+    return _NOISE_PER_ELECTRODE * electrodes
 
 
 @dataclass(frozen=True)
@@ -37,7 +49,7 @@ class _Layout:
 
 
 class Augmenter:
-    """Splices trials of one class, and varies gains and crosstalk as a new session would.
+    """Splices trials of one class, and varies gains, crosstalk and noise as a new session would.
 
     Band power also survives a shift in time and a change of sign. A `phase_locked` response
     survives neither.
@@ -54,7 +66,11 @@ class Augmenter:
 
     def __call__(self, rows: Array) -> Array:
         """One new trial for each of these examples, of the same class."""
-        return self._mixed(self._spliced(self.labels[rows]), self._mixing(len(rows)))
+        planes = self._mixed(self._spliced(self.labels[rows]), self._mixing(len(rows)))
+        for trial in planes:
+            start = self.random.integers(len(self._noise) - trial.size)
+            trial += self.spread * self._noise[start : start + trial.size].reshape(trial.shape)
+        return self.layout.restored(planes)
 
     def blended(self, rows: Array) -> Array:
         """Trials from much further afield, for a teacher to answer. Their class only dominates.
@@ -65,13 +81,19 @@ class Augmenter:
         angles = self.random.uniform(0, np.pi / 4, (len(rows), 1, 1)).astype(np.float32)
         planes = np.cos(angles) * planes + np.sin(angles) * np.roll(planes, 1, axis=0) + self.centre
         mixing = self._crosstalk(len(rows), _FURTHER_LEAK) @ self._mixing(len(rows))
-        return self._mixed(planes, mixing)
+        return self.layout.restored(self._mixed(planes, mixing))
+
+    @cached_property
+    def _noise(self) -> Array:
+        """Each trial takes a stretch of this, since drawing its own would outlast the step."""
+        noise = self.random.standard_normal(_NOISE_TRIALS * self.planes[0].size, np.float32)
+        return noise * math.sqrt(sensor_noise(len(self.centre)))
 
     def _mixed(self, planes: Array, mixing: Array) -> Array:
         mixing = mixing.astype(np.float32)
         planes = mixing @ planes
         planes += self.centre - mixing @ self.centre
-        return self.layout.restored(planes)
+        return planes
 
     def _spliced(self, labels: Array) -> Array:
         samples = self.planes.shape[2]

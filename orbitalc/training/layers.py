@@ -12,12 +12,21 @@ from orbitalc.ops import BatchNorm, Conv, Linear, Op, placeholder
 from orbitalc.ops.layout import rearrange, reshape
 
 
+@dataclass(frozen=True, eq=False)
+class Loan:
+    """Flat `kernels`, any share of which each filter of a weight may learn to add, at its pace."""
+
+    kernels: Array
+    paces: Array
+
+
 @dataclass(frozen=True)
 class Handling:
     """`pace` multiplies a weight's learning rate. No filter of it may be longer than `max_norm`."""
 
     pace: float = 1.0
     max_norm: float | None = None
+    loan: Loan | None = None
 
 
 class Stack:

@@ -15,7 +15,7 @@ from orbitalc.frontend.torch_extra import needs_train_extra
 from orbitalc.graph import Array, Constant, Graph
 from orbitalc.training.examples import Examples
 from orbitalc.training.history import Epoch, History, Progress
-from orbitalc.training.layers import Handling
+from orbitalc.training.layers import Handling, Loan
 from orbitalc.training.network import Network
 from orbitalc.training.objectives import Objective
 from orbitalc.training.recipes import Schedule
@@ -58,6 +58,23 @@ class Lesson:
     network: type[Network] = Network
 
 
+class _Borrower:
+    """Gives the optimizer `shares` of a loan's kernels, and adds each step of them to a weight."""
+
+    def __init__(self, weight: Tensor, loan: Loan) -> None:
+        self.weight, self.kernels = weight, weight.new_tensor(loan.kernels)
+        self.paces = weight.new_tensor(loan.paces)[:, None]
+        self.shares = weight.new_zeros(len(weight), len(self.kernels))
+
+    def take_gradient(self) -> None:
+        if self.weight.grad is not None:
+            self.shares.grad = self.paces * self.weight.grad.flatten(1) @ self.kernels.T
+
+    def settle(self) -> None:
+        self.weight.add_((self.paces * self.shares @ self.kernels).view_as(self.weight))
+        self.shares.zero_()
+
+
 class Stepper:
     """A network, its optimizer and the running average of its weights."""
 
@@ -74,6 +91,9 @@ class Stepper:
             parameter.requires_grad_(handling.pace > 0)
             if handling.pace > 0:
                 by_pace.setdefault(handling.pace, []).append(parameter)
+        self.borrowers = [_Borrower(x, how.loan) for x, how in self.handling.items() if how.loan]
+        for borrower in self.borrowers:
+            by_pace.setdefault(1.0, []).append(borrower.shares)
         # A weight's gradient shrinks as its scale grows, and Adam's epsilon must not drown it.
         groups = [
             {"params": parameters, "pace": pace, "eps": _ADAM_EPSILON / pace}
@@ -92,9 +112,13 @@ class Stepper:
             loss = loss + self.lesson.penalty(self.network, trials, logits)
         self.optimizer.zero_grad()
         loss.backward()
+        for borrower in self.borrowers:
+            borrower.take_gradient()
         self.optimizer.step()
         self.steps += 1
         with torch.no_grad():
+            for borrower in self.borrowers:
+                borrower.settle()
             for parameter, handling in self.handling.items():
                 if handling.max_norm:
                     parameter.renorm_(2, 0, handling.max_norm)

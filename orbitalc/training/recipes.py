@@ -59,7 +59,7 @@ class Trades:
 @dataclass(frozen=True)
 class Recipe:
     """An `adaptive` recipe sizes and starts a network from the trials and augments them. After
-    pruning it also re-fits layers and distils the unpruned model.
+    pruning it ranks filters jointly, re-fits layers and distils the unpruned model.
     """
 
     name: str

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from orbitalc.analysis.groups import Dependencies, analyze
-from orbitalc.analysis.importance import importance
+from orbitalc.analysis.importance import importance, joint_importance
 from orbitalc.analysis.logits import logits_graph
+from orbitalc.equivalence import first_outputs, graph_model
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Constant, Graph
 from orbitalc.passes.prune import Budget, choose, prune
 from orbitalc.robustness.attacks import DEFAULT_EPS, checked_eps
 from orbitalc.training.augmentation import Augmenter
+from orbitalc.training.borrowing import with_loans
 from orbitalc.training.examples import Examples, split_examples
 from orbitalc.training.history import History, Progress
 from orbitalc.training.layers import Handling
@@ -86,17 +88,23 @@ def prune_and_recover(
         return unrecovered
     if method == "auto" and keep.all():
         return replace(unrecovered, reason="Pruning removed nothing.")
-    start = refit(dependencies, keep, pruned, probes, random) if recipe.adaptive else pruned
+    start, handling = pruned, {}
+    if recipe.adaptive:
+        if not keep.all():
+            keep = choose(dependencies, budget, _scores_for_refit(dependencies, fitting, random))
+            pruned = prune(dependencies, keep)
+        start = refit(dependencies, keep, pruned, probes, random)
+        handling = with_loans(paced_by_size(start), dependencies, keep, start, probes)
 
     def recover(how: str) -> Recovery:
         from orbitalc.training.loop import fit
         from orbitalc.training.trades import with_trades
 
-        lesson = _lesson(graph, start, fitting, recipe, seed)
+        lesson = _lesson(graph, handling, fitting, recipe, seed)
         if how == "trades":
             lesson = with_trades(lesson, recipe.trades, eps, seed)
         tuned, history = fit(start, fitting, validation, lesson, seed, progress)
-        return replace(unrecovered, graph=tuned, method=how, history=history)
+        return Recovery(tuned, dependencies, keep, pruned, how, _ASKED, history)
 
     if method != "auto":
         return recover(method)
@@ -105,7 +113,19 @@ def prune_and_recover(
     return _best(unrecovered, recover, validation, eps)
 
 
-def _lesson(teacher: Graph, start: Graph, fitting: Examples, recipe: Recipe, seed: int) -> Lesson:
+def _scores_for_refit(
+    dependencies: Dependencies, fitting: Examples, random: np.random.Generator
+) -> Array:
+    """On blended trials: a few fitting trials are explained too easily, by any filters."""
+    augment = Augmenter(fitting, is_phase_locked(fitting, random), random)
+    trials = augment.blended(np.resize(random.permutation(len(fitting)), _PROBE_TRIALS))
+    logits = first_outputs(graph_model(logits_graph(dependencies.graph)), trials)
+    return joint_importance(dependencies, trials, logits - logits.mean(1, keepdims=True))
+
+
+def _lesson(
+    teacher: Graph, handling: dict[Constant, Handling], fitting: Examples, recipe: Recipe, seed: int
+) -> Lesson:
     from orbitalc.training.loop import Lesson
     from orbitalc.training.objectives import cross_entropy, distillation
 
@@ -114,7 +134,7 @@ def _lesson(teacher: Graph, start: Graph, fitting: Examples, recipe: Recipe, see
         return Lesson(schedule, cross_entropy(schedule.smoothing))
     augment = Augmenter(fitting, is_phase_locked(fitting, random), random)
     objective = distillation(teacher, schedule.smoothing)
-    return Lesson(schedule, objective, augment.blended, paced_by_size(start))
+    return Lesson(schedule, objective, augment.blended, handling)
 
 
 def paced_by_size(graph: Graph) -> dict[Constant, Handling]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from orbitalc.graph import Array
+from orbitalc.training.augmentation import sensor_noise
 from orbitalc.training.examples import Examples
 
 _MOST_TRIALS = 512
@@ -20,6 +21,10 @@ _TAPERED_SHARE = 0.05
 # A band this much weaker than the strongest holds only what the band-pass left behind.
 _FAINTEST_BAND = 1e-3
 _WIDE_BAND_FACTOR = 4
+# The variance that another day adds to a log power, however steady it is among these trials.
+_DRIFT = 0.25
+# Two classes are confused e times less often for each so much of squared distance between them.
+_DISTANCE_SCALE = 12.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +52,7 @@ def is_phase_locked(examples: Examples, random: np.random.Generator) -> bool:
 
 
 def find_rhythms(examples: Examples, taps: int, count: int, random: np.random.Generator) -> Rhythms:
-    """The `count` bands whose power best separates the classes, with little overlap."""
+    """`count` bands with little overlap, each for the classes that those before it confuse."""
     examples = examples.sample(_MOST_TRIALS, random)
     samples = examples.trials.shape[-1]
     from_edge = np.minimum(np.arange(samples), np.arange(samples)[::-1]) / samples
@@ -65,16 +70,35 @@ def find_rhythms(examples: Examples, taps: int, count: int, random: np.random.Ge
     loudness = power.mean(1) @ (gains.T @ (1 / np.maximum(strength[audible], 1e-30)))
     spectra /= np.sqrt(np.maximum(loudness / len(gains), 1e-12))[:, None, None]
     members = _class_members(examples.labels)
-    scores, mixings = zip(*(_contrast(spectra, gain, members) for gain in gains), strict=True)
+    noise = sensor_noise(spectra.shape[1]) * float(power.mean()) + 1e-20
+    contrasts = [_contrast(spectra, gain, members, noise) for gain in gains]
+    places, mixings = (np.array(part) for part in zip(*contrasts, strict=True))
+    bands, filters = _covering(places, gains, count)
+    return Rhythms(kernels[bands], mixings[bands[:, None], filters])
 
-    # Chance contrasts shrink with the root of the bandwidth, and so do these lengths.
-    lengths = np.linalg.norm(gains, axis=1)
-    unit_gains = gains / lengths[:, None]
-    remaining, chosen = np.array(scores) / lengths + 1e-12, []
+
+def _covering(places: Array, gains: Array, count: int) -> tuple[Array, Array]:
+    """Bands, and two filters of each, that in turn spare most confusion between pairs of classes.
+
+    `places` is bands x filters x classes. Ranked one by one, the bands would all serve the class
+    that stands out most, and pruning could not keep one for each class.
+    """
+    first, second = np.triu_indices(places.shape[2], 1)
+    unit_gains = gains / np.linalg.norm(gains, axis=1, keepdims=True)
+    fresh, apart, bands, filters = np.ones(len(gains)), np.zeros(len(first)), [], []
+
+    def added(band: int) -> Array:
+        squares: Array = np.square(places[band][:, first] - places[band][:, second]) + 1e-12
+        return squares * (fresh[band] / _DISTANCE_SCALE)
+
     for _ in range(count):
-        chosen.append(int(remaining.argmax()))
-        remaining *= np.maximum(1 - unit_gains @ unit_gains[chosen[-1]], 1e-3)
-    return Rhythms(kernels[chosen], np.array(mixings)[chosen])
+        confusion = np.exp(apart.min(initial=np.inf) - apart)
+        spared = np.array([-np.expm1(-added(band)) @ confusion for band in range(len(gains))])
+        bands.append(band := int(spared.max(1).argmax()))
+        filters.append(np.argsort(-spared[band], kind="stable")[:2])
+        apart += added(band)[filters[-1][0]]
+        fresh *= np.maximum(1 - unit_gains @ unit_gains[band], 1e-3)
+    return np.array(bands), np.array(filters)
 
 
 def _bank(length: int, taps: int) -> Array:
@@ -88,28 +112,30 @@ def _bank(length: int, taps: int) -> Array:
     return np.pad(waves, ((0, 0), (ahead, taps - length - ahead)))
 
 
-def _contrast(spectra: Array, gain: Array, members: Array) -> tuple[float, Array]:
-    """Common spatial patterns of one band, each class against the rest: a score and two filters."""
+def _contrast(spectra: Array, gain: Array, members: Array, noise: float) -> tuple[Array, Array]:
+    """Common spatial patterns of one band, two for each class against the rest.
+
+    Ahead of them comes each class's mean log power behind each, in standard deviations. `noise` is
+    the power of white noise on every electrode, which drowns a faint band or mixture.
+    """
     inside = gain > 0.02 * gain.max()
     band = spectra[..., inside] * np.sqrt(gain[inside], dtype=np.float32)
     band = np.concatenate([band.real, band.imag], axis=2)
     covariances = band @ band.swapaxes(1, 2)
     electrodes, pooled = band.shape[1], covariances.mean(0, dtype=float)
-    ridge = _SHRINKAGE * np.trace(pooled) / electrodes + 1e-20
+    ridge = _SHRINKAGE * np.trace(pooled) / electrodes + noise
     whitening = np.linalg.inv(np.linalg.cholesky(pooled + ridge * np.eye(electrodes)))
     others = 1 - members
     signs = members / members.sum(0) - others / np.maximum(others.sum(0), 1)
     differences = np.tensordot(signs.T.astype(np.float32), covariances, 1)
-    excess, vectors = np.linalg.eigh(whitening @ differences @ whitening.T)
+    _, vectors = np.linalg.eigh(whitening @ differences @ whitening.T)
     filters = (vectors.swapaxes(1, 2) @ whitening)[:, -2:].reshape(-1, electrodes)
     filters /= np.linalg.norm(filters, axis=1, keepdims=True)
 
-    levels = np.log(np.square(filters.astype(np.float32) @ band).sum(2) + 1e-20)
-    residual = levels - members @ (members.T @ levels / members.sum(0)[:, None])
-    fisher = levels.var(0) / (residual.var(0) + 1e-12) - 1
-    scores = np.maximum(fisher, 0) * np.maximum(excess[:, -2:].ravel(), 0)
-    best = np.argsort(-scores, kind="stable")[:2]
-    return float(scores[best[0]]), filters[best]
+    levels = np.log(np.square(filters.astype(np.float32) @ band).sum(2) + noise)
+    means = members.T @ levels / members.sum(0)[:, None]
+    spreads = np.sqrt((levels - members @ means).var(0) + _DRIFT)
+    return (means / spreads).T, filters
 
 
 def _class_members(labels: Array) -> Array:
