@@ -17,6 +17,9 @@ class Cost:
     macs: int
 
 
+_FREE = Cost(0, 0)
+
+
 class LayerCost(TypedDict):
     name: str
     operator: str
@@ -36,26 +39,23 @@ def cost_of(graph: Graph) -> Cost:
 
 def layer_costs(before: Graph, after: Graph) -> list[LayerCost]:
     """The layers that cost anything, paired by name. One that a graph lacks costs 0 there."""
-    old, new, nothing = _costly_layers(before), _costly_layers(after), ("", 0, 0)
+    old, new = _costly_layers(before), _costly_layers(after)
     layers: list[LayerCost] = []
-    for name, (operator, *_) in (old | new).items():
-        was, now = old.get(name, nothing), new.get(name, nothing)
+    for name in old | new:
+        (operator, was), (later, now) = (side.get(name, ("", _FREE)) for side in (old, new))
         layers.append(
             {
                 "name": name,
-                "operator": was[0] or operator,
-                "parameters_before": was[1],
-                "parameters_after": now[1],
-                "macs_before": was[2],
-                "macs_after": now[2],
+                "operator": operator or later,
+                "parameters_before": was.parameters,
+                "parameters_after": now.parameters,
+                "macs_before": was.macs,
+                "macs_after": now.macs,
             }
         )
     return layers
 
 
-def _costly_layers(graph: Graph) -> dict[str, tuple[str, int, int]]:
-    layers = {
-        graph.names[node]: (node.op.title, count_parameters(node.constants), node.op.macs(node))
-        for node in graph.nodes
-    }
-    return {name: layer for name, layer in layers.items() if any(layer[1:])}
+def _costly_layers(graph: Graph) -> dict[str, tuple[str, Cost]]:
+    costs = {x: Cost(count_parameters(x.constants), x.op.macs(x)) for x in graph.nodes}
+    return {graph.names[x]: (x.op.title, cost) for x, cost in costs.items() if cost != _FREE}

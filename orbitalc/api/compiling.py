@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from orbitalc.analysis.signals import probe_trials
-from orbitalc.api.arguments import PathLike, reading_of
+from orbitalc.api.arguments import PathLike, pop_reading, reading_of
 from orbitalc.data import Data
-from orbitalc.data.reading import READING_OPTIONS
 from orbitalc.devices import using
 from orbitalc.errors import InputError
 from orbitalc.passes.prune import Budget
@@ -94,7 +93,7 @@ def compile(
     **options
         The target's own, such as `cpu="cortex-m"`, and the data options of `train`.
     """
-    reading = reading_of(data, {name: options.pop(name) for name in READING_OPTIONS & set(options)})
+    reading = reading_of(data, pop_reading(options))
     options = {name: value for name, value in options.items() if value is not None}
     budget, known = Budget(prune, widths or {}, round_to), get_target(target).options
     if unknown := sorted(options.keys() - known):

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from orbitalc.api.arguments import PathLike
+from orbitalc.api.arguments import PathLike, pop_reading
 from orbitalc.data import Data, Reading, Trials, load_trials
-from orbitalc.data.reading import READING_OPTIONS
 from orbitalc.devices import CPU, using
 from orbitalc.errors import InputError
 from orbitalc.export import check_destination
@@ -90,7 +89,7 @@ def train(
         raise InputError(f"{ELM_ARCHITECTURE} learns on the CPU; leave out the device")
     if band:
         raise InputError(f"{ELM_ARCHITECTURE} takes frames as they are; leave out the band")
-    reading = {name: options.pop(name) for name in READING_OPTIONS & set(options)}
+    reading = pop_reading(options)
     settings = Settings.of(recipe, epochs=epochs, **options)
     for hidden, names in LAYER_SETTINGS.items():
         if hidden != settings.hidden and (idle := sorted(options.keys() & names)):
