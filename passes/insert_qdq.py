@@ -21,6 +21,8 @@ from orbitalc.passes.fold_affine import fold_affine
 # A filter this many times weaker than the strongest is dead, and would only be made noisy.
 _DEAD = 2.0**12
 _WORTH_EQUALIZING = 2.0
+# A smaller filter is rounded to zero, since its step would underflow in a product of scales.
+_VANISHING = 1e-20
 
 
 def quantizable(graph: Graph) -> list[Node]:
@@ -81,7 +83,7 @@ def with_weights_on_grid(graph: Graph) -> Graph:
         values = weight.array.astype(float)
         if grid_of(values) is None:
             peaks = np.abs(values).max(tuple(range(1, values.ndim)), keepdims=True)
-            steps = np.maximum(peaks / HIGHEST, np.finfo(FLOAT32).tiny)
+            steps = np.where(peaks > _VANISHING, peaks / HIGHEST, 1)
             values = np.round(values / steps) * steps
         return node.on(node.source, weight.holding(values), *bias)
 

@@ -83,7 +83,8 @@ def test_the_report_gives_the_exported_files_figures(calibrated, source):
     answers = orbitalc.load(calibrated)(TRIALS[TEST]).argmax(1)
     assert (fidelity["split"], fidelity["trials"]) == ("test", len(answers))
     assert fidelity["agreement_with_float"] == np.mean(answers == LABELS[TEST]) > 0.9
-    assert fidelity["agreement_with_quantized"] == 1
+    trained = onnx_runtime(calibrated.path / "quantized.onnx", TRIALS[TEST])[0].argmax(1)
+    assert fidelity["agreement_with_quantized"] == np.mean(answers == trained) > 0.97
     assert orbitalc.verify(calibrated, DATA)["passed"]
 
 

@@ -14,8 +14,6 @@ from orbitalc.graph import Array, Graph, Node
 _MOST_TRIALS = 128
 # A trial that peaks this many times higher than the median one holds an artefact.
 _ARTEFACT = 3.0
-# A later session may be louder, and cutting its peaks off costs more than a coarser step.
-_HEADROOM = 1.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +34,7 @@ class Peaks:
         by_trial = (self.values / divisors).max(1)
         if not (by_trial := by_trial[by_trial > 0]).size:
             return 1.0
-        return _HEADROOM * float(by_trial[by_trial <= _ARTEFACT * np.median(by_trial)].max())
+        return float(by_trial[by_trial <= _ARTEFACT * np.median(by_trial)].max())
 
 
 def spread_sample(trials: Array, most: int) -> Array:

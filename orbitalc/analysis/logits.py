@@ -8,9 +8,10 @@ from typing import Literal
 import numpy as np
 
 from orbitalc.analysis.homogeneity import only_moves
+from orbitalc.equivalence import Model, first_outputs
 from orbitalc.errors import ModelError
 from orbitalc.graph import Array, Constant, Graph, Node
-from orbitalc.ops import Binary, Dropout, Rearrange, Reshape, Slice, Softmax, Unary
+from orbitalc.ops import Binary, Dropout, Quantize, Rearrange, Reshape, Slice, Softmax, Unary
 from orbitalc.ops.arithmetic import binary
 from orbitalc.ops.indexing import take
 from orbitalc.ops.layout import reshape
@@ -44,7 +45,7 @@ class Head:
                 logged = True
             elif isinstance(op, Slice) and (node.size, node.source.size) == (1, 2):
                 column = op.start
-            elif not (isinstance(op, Rearrange | Reshape | Dropout) or _is_guard(node)):
+            elif not (isinstance(op, Rearrange | Reshape | Dropout | Quantize) or _is_guard(node)):
                 break
             node = node.source
         if isinstance(op, Softmax):
@@ -56,6 +57,9 @@ class Head:
         while isinstance(output.op, Rearrange | Reshape):
             output = output.source
         return cls(output, "logit")
+
+    def classes(self, model: Model, trials: Array) -> Array:
+        return self.probabilities(first_outputs(model, trials)).argmax(1)
 
     def probabilities(self, outputs: Array) -> Array:
         """A column for each class, in float64 so that small differences survive."""

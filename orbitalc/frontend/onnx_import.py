@@ -28,6 +28,7 @@ MAX_NODES = 20_000
 OLDEST_OPSET = 7  # before it, broadcasting had other rules
 _STANDARD = ("", "ai.onnx")
 _RECURRENT = ("LSTM", "GRU", "RNN")
+_ON_INTEGERS = ("QLinear", "ConvInteger", "MatMulInteger", "DynamicQuantize")
 _TOLERATED = {*READERS, "Shape", "Size", "ConstantOfShape", "Range", "Equal", "Mod", "If"}
 
 Known = Value | Spectrum
@@ -172,6 +173,10 @@ class _Importer:
     def _visit(self, node: onnx.NodeProto) -> None:
         require(node.domain in _STANDARD, f"operators of domain {node.domain!r} are not supported")
         require(node.op_type not in _RECURRENT, "recurrent layers are not supported")
+        require(
+            not node.op_type.startswith(_ON_INTEGERS),
+            "it computes on integers; quantize the model statically, in the QDQ format",
+        )
         names = [name for name in node.input if name]
         if not all(name in self.values for name in names):
             require(self.faults, f"nothing before it makes its inputs {names}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from orbitalc.analysis.logits import Head
-from orbitalc.equivalence import Model, first_outputs, graph_model
+from orbitalc.equivalence import Model, graph_model
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Graph
 from orbitalc.ops.quantization import is_quantized, reads_int8
@@ -17,6 +17,7 @@ from orbitalc.pipelines.class_order import checked_labels
 from orbitalc.pipelines.decoder_training import Learning
 from orbitalc.pipelines.model_data import ModelData, chance, score_count
 from orbitalc.pipelines.pruning import remembering, validation_trials
+from orbitalc.splr.storage import METADATA_KEY as ELM_KEY
 from orbitalc.training.examples import split_examples
 from orbitalc.training.quantizing import (
     QAT_METHODS,
@@ -48,6 +49,8 @@ class QuantizationPlan:
             if self.data is None:
                 raise InputError("--qat needs labelled trials; give --data")
             checked_labels(graph, self.data)
+        if quantizes and ELM_KEY in graph.metadata:
+            raise InputError("an SPLR-ELM computes on integers already; try cpu or zcu104-splr")
         if quantizes and self.data is None:
             unknown = "the model does not say how large its activations get"
             if reason := tensorrt_objection(graph) if is_quantized(graph) else unknown:
@@ -117,7 +120,7 @@ def _fidelity(quantized: Quantized, exported: Model, data: ModelData | None) -> 
         return None
     trials = data.inputs[rows]
     ours, trained, floats = (
-        head.probabilities(first_outputs(model, trials)).argmax(1)
+        head.classes(model, trials)
         for model in (exported, graph_model(quantized.graph), graph_model(quantized.before))
     )
     return {

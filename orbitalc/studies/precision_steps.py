@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import base64
+from functools import partial
 
 import onnx
 
 from orbitalc.analysis.envelope import envelope_of
 from orbitalc.analysis.logits import Head
-from orbitalc.equivalence import first_outputs
 from orbitalc.graph import Array, Graph
 from orbitalc.passes.insert_qdq import without_quantizers
 from orbitalc.passes.rewrites import rewritten
@@ -75,4 +75,4 @@ def confirm(
 
 def _classifier(graph: Graph, exported: str) -> Classifier:
     runner = SimulatedRunner(onnx.load_from_string(base64.b64decode(exported)), threads=1)
-    return lambda trials: Head.of(graph).probabilities(first_outputs(runner.run, trials)).argmax(1)
+    return partial(Head.of(graph).classes, runner.run)

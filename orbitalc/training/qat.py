@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from orbitalc.analysis.logits import logits_graph
 from orbitalc.frontend.torch_extra import needs_train_extra
 from orbitalc.graph import Constant, Graph
 from orbitalc.ops import Quantize
@@ -28,7 +29,7 @@ with needs_train_extra():
 # Relative to each weight's size. Rounding has moved a weight by less than 1% of that.
 _RATES = {"clean": 3e-4, "trades": 3e-3}
 _FEWEST_STEPS, _FEWEST_EPOCHS = 100, 10
-_STEP_PACE = 10.0  # how many times faster than a weight a step moves
+_STEP_PACE = 40.0  # how many times faster than a weight a step moves
 
 
 class QuantizedNetwork(Network):
@@ -39,9 +40,10 @@ class QuantizedNetwork(Network):
         tensors = (*self.module.named_parameters(), *self.module.named_buffers())
         in_order = sorted(self.fast.constants, key=lambda constant: constant.role != "weight")
         self._tensors = dict(zip(in_order, tensors, strict=True))
-        self._of_activations = [n.constants[0] for n in graph.nodes if isinstance(n.op, Quantize)]
+        nodes = logits_graph(graph).nodes
+        self._of_activations = [x.constants[0] for x in nodes if isinstance(x.op, Quantize)]
         steps = {step: step.array for step in self._of_activations}
-        for weight in (node.constants[0] for node in graph.nodes if reads_int8(node)):
+        for weight in (node.constants[0] for node in nodes if reads_int8(node)):
             grid = grid_of(weight.array)
             assert grid is not None, "calibration comes first"
             steps[weight] = grid.reshape(-1, *[1] * (len(weight.shape) - 1))

@@ -88,7 +88,7 @@ def _entry(candidate: Candidate) -> dict[str, Any]:
 
 
 def _copy_board_code(folder: Path) -> None:
-    """An artifact has no subfolders, so the package's modules become plain ones."""
+    """The package's modules become plain ones, which the script finds beside itself."""
     modules = Path(board.__file__).parent.glob("[!_]*.py")
     sources = {f"{_MODULE_PREFIX}{path.name}": path for path in modules}
     for name, path in {SCRIPT_FILE: Path(build_engine.__file__), **sources}.items():

@@ -6,14 +6,13 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-import onnx
 
 from orbitalc.analysis.calibration import spread_sample
 from orbitalc.analysis.cost import cost_of
 from orbitalc.analysis.envelope import Envelope
 from orbitalc.analysis.gpu_cost import gpu_cost
 from orbitalc.analysis.logits import Head
-from orbitalc.equivalence import Model, compare, first_outputs, graph_model
+from orbitalc.equivalence import compare, graph_model
 from orbitalc.errors import ModelError
 from orbitalc.export import to_onnx
 from orbitalc.graph import Array, Graph
@@ -64,12 +63,9 @@ def with_agreement(candidate: Candidate, baseline: Graph, trials: Array) -> Cand
     except ModelError:
         return candidate
 
-    def classes(model: Model) -> Array:
-        outputs = first_outputs(model, spread_sample(trials, _AGREEMENT_TRIALS))
-        return head.probabilities(outputs).argmax(1)
-
-    copy = onnx.load_from_string(candidate.model.SerializeToString())
-    same = classes(SimulatedRunner(copy, threads=1).run) == classes(graph_model(baseline))
+    trials = spread_sample(trials, _AGREEMENT_TRIALS)
+    models = SimulatedRunner(candidate.model, threads=1).run, graph_model(baseline)
+    same = np.equal(*(head.classes(model, trials) for model in models))
     return replace(candidate, agreement=float(np.mean(same)))
 
 

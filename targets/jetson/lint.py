@@ -22,7 +22,7 @@ from orbitalc.graph import Array
 class JetPack:
     name: str
     tensorrt: tuple[int, int]
-    newest_opset: int  # that its parser documents
+    newest_opset: int  # that its parser documents, or else that of the release before
 
 
 JETPACKS = (

@@ -83,7 +83,10 @@ def _entry(bundle: Bundle, folder: str | Path) -> dict[str, Any]:
     trial = bundle.trials[:1]
     engine.run(trial), engine.run(trial)
     entry.update(built=True, error=error, problem=problem, cuda_graph=engine.uses_graph)
-    return {**entry, **describe_layers(engine.layers(), engine.profile(trial, _PROFILED_CALLS))}
+    # The listing has no fixed format, and an engine is of use without it.
+    with contextlib.suppress(BoardError, ValueError, LookupError, AttributeError):
+        entry.update(describe_layers(engine.layers(), engine.profile(trial, _PROFILED_CALLS)))
+    return entry
 
 
 def _one_trial(bundle: Bundle, path: Path) -> Callable[[], object]:
