@@ -17,7 +17,7 @@ from orbitalc.pipelines.class_order import checked_labels
 from orbitalc.pipelines.decoder_training import Learning
 from orbitalc.pipelines.model_data import ModelData, chance, score_count
 from orbitalc.pipelines.pruning import remembering, validation_trials
-from orbitalc.splr.storage import METADATA_KEY as ELM_KEY
+from orbitalc.splr.storage import is_elm
 from orbitalc.training.examples import split_examples
 from orbitalc.training.quantizing import (
     QAT_METHODS,
@@ -49,7 +49,7 @@ class QuantizationPlan:
             if self.data is None:
                 raise InputError("--qat needs labelled trials; give --data")
             checked_labels(graph, self.data)
-        if quantizes and ELM_KEY in graph.metadata:
+        if quantizes and is_elm(graph.metadata):
             raise InputError("an SPLR-ELM computes on integers already; try cpu or zcu104-splr")
         if quantizes and self.data is None:
             unknown = "the model does not say how large its activations get"
