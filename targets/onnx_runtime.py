@@ -43,4 +43,7 @@ class OnnxTarget(Target):
         return expand_elu(block_depthwise(graph))
 
     def open(self, folder: Path, details: Mapping[str, Any], threads: int) -> Runner:
-        return OnnxRunner(read_onnx(folder / MODEL_FILE), threads)
+        model = read_onnx(folder / MODEL_FILE)
+        # Its optimizer would round the biases of a quantized model too, and change the outputs.
+        is_plain = all(node.op_type != "QuantizeLinear" for node in model.graph.node)
+        return OnnxRunner(model, threads, optimize=is_plain)

@@ -12,12 +12,15 @@ from onnx import numpy_helper
 
 import orbitalc
 from orbitalc.cli import commands
+from orbitalc.export import to_onnx
 from orbitalc.ops.quantization import grid_of
 from orbitalc.ops.term import Term, graph_of
 from orbitalc.passes.differentiate import pull_back
 from orbitalc.robustness.engine import Engine
 from orbitalc.routine import Routine
-from orbitalc.training.quantizing import all_int8, in_float
+from orbitalc.training import get_recipe
+from orbitalc.training.examples import Examples
+from orbitalc.training.quantizing import Qat, all_int8, in_float, mixed
 from tests.decoders import balanced_eegnet
 from tests.graphs import imported
 from tests.support import Net, assert_close, onnx_runtime, signed_trials
@@ -184,7 +187,6 @@ def test_the_gradient_goes_straight_through_inside_the_range():
 
 def test_the_exported_graph_computes_what_was_trained():
     torch = pytest.importorskip("torch")
-    from orbitalc.export import to_onnx
     from orbitalc.training.qat import QuantizedNetwork
 
     graph = all_int8(in_float(imported(NET.model())), TRIALS[TRAINING])
@@ -211,8 +213,18 @@ def test_qat_learns_the_scales_and_stays_near_the_float_model(calibrated, source
     paths = [folder / "model.onnx" for folder in (calibrated.path, tmp_path / "out")]
     ((before, _, _),), ((after, _, _),) = map(int8_layers, paths)
     assert after != before
-    assert error(paths[1], source) < 1.1 * error(paths[0], source)
+    assert error(paths[1], source) < 0.025
     assert error(paths[1], tmp_path / "out" / "quantized.onnx") < 2e-3
+
+
+@pytest.mark.parametrize("gain", [0.4, 3])
+def test_qat_repairs_a_poor_calibration(source, gain):
+    pytest.importorskip("torch")
+    graph, examples = imported(NET.model()), Examples(TRIALS[TRAINING], LABELS[TRAINING])
+    poor = mixed(graph, examples.trials * gain)
+    qat = Qat(examples, Examples(TRIALS[:0], LABELS[:0]), get_recipe("default"), 0, seed=0)
+    trained, _ = qat.train(poor, graph, "clean")
+    assert error(to_onnx(trained), source) < 0.8 * error(to_onnx(poor), source)
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
@@ -220,8 +232,8 @@ def test_trades_changes_every_candidate_alike(source, tmp_path, recipe):
     pytest.importorskip("torch")
     artifact = compiled(source, tmp_path, qat="trades", recipe=recipe, epochs=3, eps=0.1)
     assert artifact.report["quantization"]["qat"]["method"] == "trades"
-    mixed, half = artifact.path / "model.onnx", artifact.path / "model-fp16.onnx"
-    assert error(mixed, half) < min(0.02, error(mixed, source))
+    hardened, half = artifact.path / "model.onnx", artifact.path / "model-fp16.onnx"
+    assert error(hardened, half) < min(0.02, error(hardened, source))
 
 
 def test_evaluate_attacks_the_exported_file_and_claims_no_certificate(calibrated, source):
