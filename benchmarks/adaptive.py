@@ -28,7 +28,7 @@ LOSS, BISECTIONS, MOST_DRIFT = 0.15, 6, 1.6
 
 def drift_of(model: Path, subject: int) -> float:
     def accuracy(drift: float) -> float:
-        _, labels, answers = later_session(model, f"sim:{subject}:{drift:.3f}")
+        _, labels, answers = later_session(model, f"sim:{subject}:{drift:.3f}", quick=True)
         return float(np.mean(answers == labels))
 
     wanted, drift, losses = accuracy(0) - LOSS, MOST_DRIFT / 2, {}
@@ -40,7 +40,7 @@ def drift_of(model: Path, subject: int) -> float:
 
 def session(artifact: Artifact, model: Path, data: Path | str) -> Array:
     """Percentages: the frozen classifier, a call before each `partial_fit`, and its own answers."""
-    (trials, labels, frozen), run = later_session(model, data), orbitalc.load(artifact)
+    (trials, labels, frozen), run = later_session(model, data, quick=True), orbitalc.load(artifact)
     names, before, own = run.core.classes[labels], [], []
     for trial, name in zip(trials[:, None], names[:, None], strict=True):
         before.append(run(trial).argmax())
@@ -69,7 +69,9 @@ def main() -> None:
             for kind, amount in {"no drift": 0, "drift": drift}.items():
                 row = session(artifact, model, f"{data}:{amount:.3f}")
                 show(f"{data}:{amount:.3f}", [row])
-                results[f"{'held-out' if subject in HELD_OUT else 'other'}, {kind}"].append(row)
+                results[f"sim, {kind}"].append(row)
+                if subject in HELD_OUT:
+                    results[f"sim, held out, {kind}"].append(row)
         for name, path in real_sets():
             model = trained("eegnet", path, folder)
             artifact = orbitalc.compile(model, target="zcu104-splr", data=path, output=output)

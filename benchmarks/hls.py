@@ -17,7 +17,7 @@ import numpy as np
 
 import orbitalc
 from orbitalc.data import Reading
-from orbitalc.equivalence import file_model, first_outputs
+from orbitalc.equivalence import file_model, first_outputs, graph_model
 from orbitalc.graph import Array
 from orbitalc.passes.rewrites import rewritten
 from orbitalc.pipelines.model_data import ModelData, score_count
@@ -47,12 +47,13 @@ def trained(architecture: str, data: Path | str, folder: Path) -> Path:
     return path
 
 
-def later_session(model: Path, data: Path | str) -> tuple[Array, Array, Array]:
-    """The test trials, their labels, and the float model's answers in ONNX Runtime."""
+def later_session(model: Path, data: Path | str, quick: bool = False) -> tuple[Array, Array, Array]:
+    """The test trials, their labels, and the float model's answers, `quick`ly if rewritten."""
     source = open_source(model, None, None)
     loaded = ModelData.load(source.graph, data, Reading())
     trials, labels = loaded.inputs[loaded.is_test], loaded.labels(score_count(source.graph))
-    return trials, labels[loaded.is_test], first_outputs(file_model(source.model), trials).argmax(1)
+    floats = graph_model(rewritten(source.graph)) if quick else file_model(source.model)
+    return trials, labels[loaded.is_test], first_outputs(floats, trials).argmax(1)
 
 
 def measure(model: Path, data: Path) -> dict[object, Array]:

@@ -115,6 +115,18 @@ def test_the_c_simulation_equals_the_integer_model(seed, bits, flags, tmp_path):
     np.testing.assert_array_equal(words[:-1], filled[:-1])
 
 
+@needs("g++")
+def test_a_dense_layers_result_can_join_a_stream(tmp_path):
+    net = Net(3, 40)
+    x = net.add("Elu", net.conv("x", 4, 3, 5))
+    last, whole = net.add("Slice", x, [35], [36], [2]), net.add("Relu", net.conv(x, 4, 4, 36))
+    net.dense(net.add("Add", last, whole), 4, 2)
+    network, trials = calibrated(net, tmp_path), signed_trials(net.shape)
+    bus = SimulatedDecoder(Circuit.choose(network, limits_within(), None, True, Head()), ["-O0"])
+    scores = Decoder(bus, decoder_layout(network, Provenance())).scores(trials)
+    assert_close(scores, onnx_runtime(net.model(), trials)[0], 5e-3)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_convolutions_are_exact_at_full_scale(seed):
     random = np.random.default_rng(seed)

@@ -197,9 +197,10 @@ def warn_of_saturation(flags: np.ndarray, layers: list[str]) -> None:
     """`flags` are trials x layers."""
     if flags.any():
         trials = np.flatnonzero(flags.any(1))
+        layer = layers[flags[trials[0]].argmax()]
         warnings.warn(
             f"{len(trials)} of {len(flags)} trials saturated, so their scores are not the float "
-            f"model's; the first is trial {trials[0]}, in {layers[flags[trials[0]].argmax()]!a}",
+            f"model's; the first is this batch's trial {trials[0]}, in {layer!a}",
             SaturationWarning,
             stacklevel=3,
         )

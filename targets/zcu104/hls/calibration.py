@@ -79,7 +79,13 @@ class Calibration:
     def narrowest(self, agreement: float, least_bits: int = 0) -> Calibrated:
         """Without data, nothing says that fewer bits are safe, so it takes the most."""
         if self._input_range:
-            return self.at(WIDEST_DATA_BITS)
+            result = self.at(WIDEST_DATA_BITS)
+            if result.fidelity.error > TOLERANCE:
+                raise CheckError(
+                    f"formats that hold inputs of +-{self._input_range:g} are too coarse for "
+                    "usual ones; give --data, or a smaller --input-range"
+                )
+            return result
         for bits in (width for width in _WIDTHS if width >= least_bits):
             found = (result := self.at(bits)).fidelity
             # Fewer than the usual bits save little, so they must be safe for new trials too.

@@ -48,16 +48,18 @@ class LayerList:
         if isinstance(engine, StockEngine):
             types |= dict.fromkeys(("accum", "bias"), str(stage.exact_format))
             types["weight"] = str(engine.stage.weight_format)
-            if engine.is_dense:
-                flat = {
-                    "class_name": "Reshape",
-                    "target_shape": [engine.stage.weights[..., 0].size],
-                }
-                self._add(f"{name}_flat", inputs, flat, Precision=_data_type(stage.source))
-                inputs = [f"{name}_flat"]
         elif isinstance(stage, MaxPool):
             types["accum"] = types["result"]
+        # hls4ml's Dense takes and gives a vector, which its Merge will not add to a single step.
+        is_dense = isinstance(engine, StockEngine) and engine.is_dense
+        if is_dense or (isinstance(stage, Add) and stage.steps == 1):
+            inputs = [self._flat(f"{name}_flat{at}", x) for at, x in enumerate(stage.sources)]
         self._add(name, inputs, _attributes(engine), Precision=types, ReuseFactor=engine.reuse)
+
+    def _flat(self, name: str, stage: Stage) -> str:
+        attributes = {"class_name": "Reshape", "target_shape": [stage.steps * stage.channels]}
+        self._add(name, [self._streams[stage]], attributes, Precision=_data_type(stage))
+        return name
 
     def _watch(self, stage: Stage) -> str:
         """hls4ml copies the stream for it. Returns the name of the flag."""

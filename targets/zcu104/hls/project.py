@@ -40,6 +40,8 @@ def write_hls(folder: Path, circuit: Circuit, clock_mhz: float) -> None:
     # It would name the folder in which the artifact was staged.
     settings = folder / "hls4ml_config.yml"
     settings.write_text(_without_paths(model.config.config), encoding="ascii")
+    # An artifact holds no empty folder, and hls4ml's test bench needs this one.
+    (folder / "tb_data" / "README.txt").write_text("decoder_test.cpp reads and writes here.\n")
     network, (output, *flags) = circuit.network, model.get_output_variables()
     facts = {
         "input": {"type": model.get_input_variables()[0].type.name},

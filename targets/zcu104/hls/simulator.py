@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import shutil
 import threading
 from collections.abc import Mapping, Sequence
@@ -72,6 +73,7 @@ def _library(circuit: Circuit, command: list[str]) -> Path:
         files = sorted((folder / "firmware" / "weights").glob("*.txt"))
         rows = [f'{{"{file.name}", "{file.read_text()}"}},\n' for file in files]
         (folder / "weights.inc").write_text("".join(rows) + '{"", ""}\n')
+        _quicken(folder / "firmware" / "ap_types" / "etc" / "ap_private.h")
         includes = ["-I.", "-Ifirmware/ap_types"]
         run_tool([*command, *includes, "simulation.cpp", "-o", "decoder.so"], str(folder))
         return [folder / "decoder.so"]
@@ -80,3 +82,13 @@ def _library(circuit: Circuit, command: list[str]) -> Path:
     sizes = [(engine.lanes, engine.segments) for engine in circuit.engines]
     facts = generator_digest(), version("hls4ml"), os.uname().machine, command, sizes
     return cached_file("zcu104", repr((facts, circuit.network.record)).encode(), ".so", build)
+
+
+def _quicken(header: Path) -> None:
+    """Adds a twin without `volatile` to the function that every ap_fixed operation ends in.
+
+    The arithmetic stays the same, but the compiler may then keep values in registers.
+    """
+    function = r"(?s)(  INLINE void clearUnusedBits\(void\)) volatile(\n.*?\n  }\n)"
+    text = header.read_text(encoding="latin-1")
+    header.write_text(re.sub(function, r"\g<0>\1\2", text, count=1), encoding="latin-1")
