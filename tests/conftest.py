@@ -18,3 +18,9 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ORBITALC_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_notices_of_slow_steps(monkeypatch):
+    """What a test finds on stderr must not depend on how busy the machine is."""
+    monkeypatch.setattr("orbitalc.waiting.FIRST_NOTICE_S", 3600)

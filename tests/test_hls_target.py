@@ -226,5 +226,5 @@ def test_what_cannot_be_built_is_refused(files, options, message, tmp_path):
 
 def test_without_hls4ml_it_says_what_to_install(files, tmp_path, monkeypatch):
     monkeypatch.setattr("orbitalc.targets.zcu104.hls.project.has_hls4ml", lambda: False)
-    with pytest.raises(MissingToolError, match=r"\[fpga\]"):
+    with pytest.raises(MissingToolError, match=r"pip install .* the fpga extra"):
         orbitalc.compile(files[0], target="zcu104-hls", output=tmp_path / "out")

@@ -252,7 +252,7 @@ def test_a_users_files_are_never_replaced(reference, tmp_path, name):
 
 def test_without_dask_the_message_says_how_to_get_it(reference, tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "find_spec", lambda _: None)
-    with pytest.raises(orbitalc.MissingToolError, match=r'pip install ".\[study\]"'):
+    with pytest.raises(orbitalc.MissingToolError, match=r"pip install .* the study extra"):
         orbitalc.study(study_file(reference), output=tmp_path)
 
 

@@ -308,7 +308,7 @@ def test_missing_torch_gives_the_install_command(name):
     code = f"import sys; sys.modules['torch'] = None; import orbitalc.frontend.{name}"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     last_line = result.stderr.splitlines()[-1]
-    assert "MissingToolError" in last_line and 'pip install ".[train]"' in last_line
+    assert "MissingToolError" in last_line and '"torch>=' in last_line
 
 
 def save(module, path, batch=1, **settings):

@@ -21,6 +21,7 @@ from orbitalc.report.csv_table import check_replaceable, write_trials
 from orbitalc.report.progress import status_bar
 from orbitalc.robustness.attacks import DEFAULT_EPS, checked_eps, checked_seed
 from orbitalc.robustness.naming import adversary
+from orbitalc.waiting import quiet_without_progress
 
 
 def attack(
@@ -72,6 +73,7 @@ def attack(
     return attack_arrays(graph, trials, labels, chosen, eps, seed, threads, device)
 
 
+@quiet_without_progress
 def evaluate(
     model: Any,
     data: Data,

@@ -32,10 +32,12 @@ from orbitalc.report.progress import epoch_bar
 from orbitalc.robustness.attacks import DEFAULT_EPS, checked_eps
 from orbitalc.targets import get_target, target_names
 from orbitalc.targets.base import Job, Runner
+from orbitalc.waiting import quiet_without_progress
 
 _PROBES = 16
 
 
+@quiet_without_progress
 def compile(
     model: Any,
     example_input: Any = None,

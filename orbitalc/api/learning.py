@@ -25,8 +25,10 @@ from orbitalc.report.progress import epoch_bar, status_bar
 from orbitalc.robustness.attacks import checked_seed
 from orbitalc.splr.settings import LAYER_SETTINGS, Settings
 from orbitalc.training import ARCHITECTURES
+from orbitalc.waiting import quiet_without_progress
 
 
+@quiet_without_progress
 def train(
     architecture: str,
     data: Data,

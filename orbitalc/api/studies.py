@@ -26,8 +26,10 @@ from orbitalc.studies.search import Search
 from orbitalc.studies.study import conclude, study_tasks
 from orbitalc.studies.study_file import read_study
 from orbitalc.targets import get_target
+from orbitalc.waiting import quiet_without_progress
 
 
+@quiet_without_progress
 def search(
     model: Any,
     data: Data,
@@ -98,6 +100,7 @@ def search(
     return Results(folder, result)
 
 
+@quiet_without_progress
 def study(
     file: PathLike,
     *,

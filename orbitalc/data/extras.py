@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from orbitalc.errors import MissingToolError
+from orbitalc.extras import how_to_install
 
 
 def eeg_module(name: str, purpose: str) -> Any:
@@ -13,6 +14,5 @@ def eeg_module(name: str, purpose: str) -> Any:
         return import_module(name)
     except ModuleNotFoundError as error:
         raise MissingToolError(
-            f"{purpose} needs the package {error.name!r}; "
-            'run `pip install ".[eeg]"` in the orbitalc checkout'
+            f"{purpose} needs the package {error.name!r}; {how_to_install('eeg')}"
         ) from None

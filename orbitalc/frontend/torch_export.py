@@ -37,7 +37,11 @@ def export_module(module: nn.Module, example_input: Any) -> onnx.ModelProto:
     `example_input` is a batch of any size, as a tensor or a NumPy array.
     """
     if not isinstance(module, nn.Module):
-        raise InputError(f"the model must be a torch.nn.Module, not {type(module).__name__}")
+        # skorch's classifiers, and so braindecode's, keep their module there.
+        remedy = "pass its .module_" if hasattr(module, "module_") else "pass one, or an ONNX file"
+        raise InputError(
+            f"the model must be a torch.nn.Module, not {type(module).__name__}; {remedy}"
+        )
     require(
         not any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()),
         "TorchScript is not supported; pass the module that it was made from",
@@ -72,7 +76,10 @@ def _as_batch(example: Any) -> Array:
         example = (example.float() if example.is_floating_point() else example).numpy()
     if not isinstance(example, np.ndarray):
         kind = type(example).__name__
-        raise InputError(f"example_input must be one tensor or NumPy array of trials, not {kind}")
+        raise InputError(
+            f"example_input must be one tensor or NumPy array of trials, not {kind}; "
+            "give a batch such as example_input=torch.zeros(1, n_chans, n_times)"
+        )
     if example.dtype.kind != "f":
         raise InputError(f"example_input holds {example.dtype}, not floating point")
     if example.ndim < 2 or not example.size:

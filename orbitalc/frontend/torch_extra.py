@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from orbitalc.errors import MissingToolError
+from orbitalc.extras import how_to_install
 
 
 @contextmanager
@@ -15,6 +16,5 @@ def needs_train_extra() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise MissingToolError(
-            f"working with PyTorch needs the package {error.name!r}; "
-            'run `pip install ".[train]"` in the orbitalc checkout'
+            f"working with PyTorch needs the package {error.name!r}; {how_to_install('train')}"
         ) from None

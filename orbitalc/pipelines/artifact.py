@@ -52,7 +52,10 @@ class Artifact:
             report = json.loads((path / REPORT_FILE).read_bytes())
             version = int(report["format_version"])
         except OSError:
-            raise InputError(f"{path} is not an artifact: it has no {REPORT_FILE}") from None
+            raise InputError(
+                f"{path} is not an artifact: it has no {REPORT_FILE}; "
+                "give a folder that `orbitalc compile` wrote"
+            ) from None
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{path / REPORT_FILE} is damaged, or is not orbitalc's") from None
         if version > FORMAT_VERSION:

@@ -28,6 +28,7 @@ from orbitalc.pipelines.source import Source, check_import
 from orbitalc.splr.storage import is_elm
 from orbitalc.targets import get_target
 from orbitalc.targets.base import Job
+from orbitalc.waiting import slow_step
 
 _CHECKED_TRIALS = 5
 
@@ -73,7 +74,8 @@ def compile_into(
         onnx.save(to_onnx(graph), folder / QUANTIZED_FILE)
         notes += quantized.notes
 
-    emitted = target.build(graph, folder, replace(job, plain_graph=trainable))
+    with slow_step(f"Building for {target_name}"):
+        emitted = target.build(graph, folder, replace(job, plain_graph=trainable))
     runner = target.open(folder, emitted.details, threads=1)
     if not job.has_data and (probes := runner.probes(trials)) is not trials:
         trials, expected = probes, graph_model(graph)(probes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,10 +11,14 @@ import numpy as np
 from orbitalc.analysis.logits import logits_graph
 from orbitalc.data import Data, Provenance, Reading, Trials, load_trials
 from orbitalc.data.labels import is_number, numbering
+from orbitalc.data.mne_sources import MOST_VOLTS
 from orbitalc.data.trials import listed
+from orbitalc.equivalence import first_outputs, graph_model
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Graph
 from orbitalc.pipelines.artifact import Report
+
+_PROBED_TRIALS, _LEAST_SPREAD = 8, 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +41,8 @@ class ModelData:
         if provenance.preprocessing and (odd := provenance.preprocessing.odd_electrodes(inputs)):
             note = f"Electrode {listed(odd)} is dead or far out of scale, so distrust the results."
             trials = replace(trials, notes=(*trials.notes, note))
+        if not provenance.preprocessing:
+            _warn_of_volts(graph, inputs[:_PROBED_TRIALS])
         return cls(trials, provenance, inputs)
 
     @cached_property
@@ -97,6 +104,20 @@ class ModelData:
     def labels(self, outputs: int) -> Array:
         """For each trial, the output that should be the largest."""
         return self.trials.label_indices(self.classes(outputs), self.provenance.class_names)
+
+
+def _warn_of_volts(graph: Graph, inputs: Array) -> None:
+    """MNE gives volts, which to a model trained on microvolts all look like zero."""
+    if not 0 < (deviation := inputs.std(0).mean()) < MOST_VOLTS:
+        return
+    outputs = first_outputs(graph_model(graph), inputs)
+    if np.ptp(outputs, axis=0).max() < _LEAST_SPREAD * np.abs(outputs).max():
+        warnings.warn(
+            f"the trials vary by only {deviation:.0e}, as in volts, and the model gives them all "
+            "the same output; scale them as in its training, for example with "
+            "epochs.apply_function(lambda x: x * 1e6)",
+            stacklevel=2,
+        )
 
 
 def describe_data(trials: Trials) -> Report:

@@ -18,6 +18,7 @@ from orbitalc.frontend.onnx_file import read_onnx
 from orbitalc.frontend.onnx_import import from_onnx
 from orbitalc.graph import Array, Graph
 from orbitalc.passes.canonicalize import canonicalize
+from orbitalc.waiting import slow_step
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,10 @@ def open_source(model: Any, example_input: Any, input_shape: Sequence[int] | Non
             raise InputError(f"example_input must be an array, not {example_input!r}")
         input_shape = input_shape if example_input is None else tuple(example_input.shape[1:])
         return Source(path.stem, path, proto, canonicalize(from_onnx(proto, input_shape)))
-    from orbitalc.frontend.torch_export import export_module
+    with slow_step("Exporting the module from PyTorch"):
+        from orbitalc.frontend.torch_export import export_module
 
-    proto = export_module(model, example_input)
+        proto = export_module(model, example_input)
     # A module takes any batch, whatever size it was exported with.
     graph = with_free_batch(canonicalize(from_onnx(proto)))
     return Source(type(model).__name__, None, proto, graph)
@@ -48,9 +50,10 @@ def open_source(model: Any, example_input: Any, input_shape: Sequence[int] | Non
 def _read_file(path: Path) -> onnx.ModelProto:
     if path.suffix.lower() != ".pt2":
         return read_onnx(path)
-    from orbitalc.frontend.torch_export import read_pt2
+    with slow_step("Reading the program with PyTorch"):
+        from orbitalc.frontend.torch_export import read_pt2
 
-    return read_pt2(path)
+        return read_pt2(path)
 
 
 def check_import(source: Source, trials: Array | None = None) -> Sequence[Array]:

@@ -22,6 +22,7 @@ from weakref import WeakKeyDictionary
 
 from orbitalc.devices import CPU, current_device
 from orbitalc.errors import InputError, MissingToolError, OrbitalcError
+from orbitalc.extras import how_to_install
 from orbitalc.studies.engine import ThisProcess, Workers
 from orbitalc.studies.jobs import Call, Job, Product, Shared
 
@@ -44,8 +45,7 @@ def check_workers(count: int | None, scheduler: str | None) -> None:
         raise InputError(f"workers must be at least 1, not {count}")
     if count != 1 and not has_dask():
         raise MissingToolError(
-            "running on several workers needs Dask; "
-            'run `pip install ".[study]"` in the orbitalc checkout, or give --workers 1'
+            f"running on several workers needs Dask; {how_to_install('study')}, or give --workers 1"
         )
 
 

@@ -10,6 +10,7 @@ from types import UnionType
 from typing import Any, get_args, get_origin
 
 from orbitalc.errors import InputError, MissingToolError
+from orbitalc.extras import how_to_install
 
 Table = dict[str, Any]
 _WORDS = {
@@ -28,8 +29,7 @@ def read_toml(path: Path) -> Table:
             import tomli as tomllib
         except ModuleNotFoundError:
             raise MissingToolError(
-                "reading TOML needs the package 'tomli'; "
-                'run `pip install ".[study]"` in the orbitalc checkout'
+                f"reading TOML needs the package 'tomli'; {how_to_install('study')}"
             ) from None
 
     if not path.is_file():

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from orbitalc.codegen.machine import MACHINES, Machine
 from orbitalc.errors import MissingToolError
+from orbitalc.waiting import slow_step
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class Toolchain:
         if not self.defines("__clang__"):
             # The loops are vectorized already, and GCC's tuning for Zen would split multiply-adds.
             flags += ["-fno-tree-vectorize", "--param=avoid-fma-max-bits=0"]
-        _run([*self.command, *flags, str(source.resolve()), "-o", str(library)])
+        with slow_step("Compiling C, once for each model"):
+            _run([*self.command, *flags, str(source.resolve()), "-o", str(library)])
         return library
 
 
@@ -62,7 +64,7 @@ def _toolchain(compiler: str, path: str | None) -> Toolchain:
         raise MissingToolError(f"CC is {compiler!r}, which is not a command") from None
     if not shutil.which(program, path=path):
         raise MissingToolError(
-            f"the cpu target needs a C compiler, and {program!r} was not found; install GCC or "
+            f"generated C needs a C compiler, and {program!r} was not found; install GCC or "
             "Clang (Debian: apt install gcc; macOS: xcode-select --install), or set CC"
         )
     native = "-mcpu=native" if platform.machine() in ("aarch64", "arm64") else "-march=native"

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from orbitalc.errors import MissingToolError, OrbitalcError
+from orbitalc.extras import how_to_install
 
 
 class CudaError(OrbitalcError):
@@ -19,9 +20,7 @@ def binding(name: str) -> Any:
     try:
         return import_module(f"cuda.bindings.{name}")
     except ModuleNotFoundError:
-        raise MissingToolError(
-            'CUDA needs NVIDIA\'s bindings; run `pip install ".[cuda]"` in the orbitalc checkout'
-        ) from None
+        raise MissingToolError(f"CUDA needs NVIDIA's bindings; {how_to_install('cuda')}") from None
 
 
 def checked(result: tuple[Any, ...]) -> Any:
@@ -36,9 +35,7 @@ def nvrtc_version() -> tuple[int, int]:
     try:
         _, major, minor = binding("nvrtc").nvrtcVersion()
     except RuntimeError:
-        raise MissingToolError(
-            'NVRTC was not found; run `pip install ".[cuda]"` in the orbitalc checkout'
-        ) from None
+        raise MissingToolError(f"NVRTC was not found; {how_to_install('cuda')}") from None
     return major, minor
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from orbitalc.errors import MissingToolError
 from orbitalc.targets.cache import cached_file
+from orbitalc.waiting import slow_step
 
 
 def made_by(
@@ -33,7 +34,10 @@ def made_by(
 
 
 def run_tool(command: Sequence[str], folder: str | None) -> str:
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    with slow_step(f"Running {Path(command[0]).name}, once for each design; it can take minutes"):
+        result = subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, errors="replace"
+        )
     if result.returncode:
         raise MissingToolError(f"{command[0]} failed: {(result.stderr or result.stdout)[:800]}")
     return result.stdout

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orbitalc.errors import MissingToolError
+from orbitalc.extras import how_to_install
 from orbitalc.targets.zcu104.driver import SHORT_BIT
 from orbitalc.targets.zcu104.hls.circuit import Circuit
 from orbitalc.targets.zcu104.hls.engines import value_bytes
@@ -26,10 +27,7 @@ def has_hls4ml() -> bool:
 
 def require_hls4ml() -> None:
     if not has_hls4ml():
-        raise MissingToolError(
-            'a decoder for the ZCU104 needs hls4ml; run `pip install ".[fpga]"` in the orbitalc '
-            "checkout"
-        )
+        raise MissingToolError(f"a decoder for the ZCU104 needs hls4ml; {how_to_install('fpga')}")
 
 
 def write_hls(folder: Path, circuit: Circuit, clock_mhz: float) -> None:
