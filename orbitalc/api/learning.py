@@ -122,4 +122,4 @@ def predict(
 def preprocess(model: PathLike, data: Data, *, split: str = "test", **options: Any) -> Array:
     """The trials that `predict` would run, as the input of `load(artifact)`."""
     loaded = ModelData.load(Decoder.open(model, None, None).graph, data, Reading.parse(options))
-    return loaded.inputs[loaded.rows(split)]
+    return loaded.inputs_of(loaded.rows(split))

@@ -17,6 +17,7 @@ from orbitalc.data.batch import Array
 from orbitalc.data.extras import eeg_module
 from orbitalc.data.labels import in_natural_order
 from orbitalc.data.reading import Reading
+from orbitalc.data.rows import deviations_in_time
 from orbitalc.data.trials import Trials, find_electrodes, listed
 from orbitalc.errors import InputError, OrbitalcError
 
@@ -81,7 +82,7 @@ def from_epochs(epochs: Any, electrodes: Sequence[str] | None, source: str) -> T
     info, rows = epochs.info, _electrode_rows(epochs.info, electrodes, source)
     signals = epochs.get_data(picks=rows)  # drops bad epochs, so it comes before their events
     names = {str(code): name for name, code in sorted(epochs.event_id.items(), key=lambda p: p[1])}
-    in_volts = len(signals) and np.median(signals.std(2)) < MOST_VOLTS
+    in_volts = len(signals) and np.median(deviations_in_time(signals)) < MOST_VOLTS
     return Trials(
         source,
         signals,

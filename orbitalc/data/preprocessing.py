@@ -10,6 +10,7 @@ import numpy as np
 
 from orbitalc.data.batch import Array
 from orbitalc.data.filtering import Filter, overlap, remaining
+from orbitalc.data.rows import chunks, deviations_in_time
 from orbitalc.data.trials import UNFILTERED, Band, Trials
 from orbitalc.data.units import conversion
 from orbitalc.errors import InputError
@@ -20,7 +21,7 @@ _WILD_SCALE = 20
 _MISSING_BAND = 0.25
 # An electrode is flat if it varies by no more than rounding leaves of its largest value.
 _FLAT = 1e-9
-_CHUNK_TRIALS = 32
+_LEVEL_FRAMES = 32
 _FEWEST_VALUES, _FEW_FRAMES, _WILD_FOR_FEW = 64, 8, 80
 
 
@@ -73,11 +74,13 @@ class Preprocessing:
         """Leaves these trials as they are, and holds later ones to their electrodes and scale."""
         fitted, signals = cls.fit(training, None), training.as_electrodes_by_samples().signals
         zeros = np.zeros_like(fitted.gain)
-        return replace(fitted, mean=zeros, gain=zeros + 1, usual_level=_level(signals.std(2)))
+        level = _level(deviations_in_time(signals))
+        return replace(fitted, mean=zeros, gain=zeros + 1, usual_level=level)
 
     def odd_electrodes(self, inputs: Array) -> list[str]:
         """Those that are dead, or wildly out of scale, in most of these network inputs."""
-        levels = np.median(inputs.reshape(-1, *self.shape).std(2), axis=0) / self.usual_level
+        deviations = deviations_in_time(inputs.reshape(-1, *self.shape))
+        levels = np.median(deviations, axis=0) / self.usual_level
         odd = (self.gain > 0) & ((levels < 1 / _WILD_SCALE) | (levels > _WILD_SCALE))
         return [self.electrodes[at] if self.electrodes else str(at) for at in np.flatnonzero(odd)]
 
@@ -106,9 +109,8 @@ class Preprocessing:
         if self.sfreq and needed != self.band:
             band_pass = Filter.design(needed, self.sfreq, self.samples)
         factor = conversion(trials.unit, self.unit)
-        for start in range(0, len(trials), _CHUNK_TRIALS):
-            chunk = trials.signals[start : start + _CHUNK_TRIALS]
-            converted = np.ascontiguousarray(chunk, np.float64) * factor
+        for chunk in chunks(trials.signals) if len(trials) else ():
+            converted = np.multiply(chunk, factor, dtype=np.float64, order="C")
             yield band_pass(converted) if band_pass else converted
 
     def _conformed(self, trials: Trials) -> Trials:
@@ -170,7 +172,7 @@ class Preprocessing:
 
 def level_of(frames: Array) -> float:
     """The mean magnitude, from frames spread over the batch."""
-    return float(np.abs(frames[:: len(frames) // _CHUNK_TRIALS + 1].astype(float)).mean())
+    return float(np.abs(frames[:: len(frames) // _LEVEL_FRAMES + 1].astype(float)).mean())
 
 
 def require_level(frames: Array, usual: float | None, source: str) -> None:

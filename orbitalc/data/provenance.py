@@ -23,6 +23,7 @@ from orbitalc.data.fingerprints import (
 )
 from orbitalc.data.mne_sources import Cut
 from orbitalc.data.preprocessing import Preprocessing, require_level
+from orbitalc.data.rows import finite_rows
 from orbitalc.data.trials import Trials
 from orbitalc.data.units import parse_unit
 from orbitalc.errors import InputError, ModelError
@@ -51,7 +52,7 @@ class Provenance:
         signals = self.preprocessing.apply(trials) if self.preprocessing else trials.signals
         with np.errstate(over="ignore"):
             inputs = as_batch(signals, shape)
-        if not np.isfinite(inputs).all():
+        if not finite_rows(inputs).all():
             raise InputError(f"{trials.source} holds values too large for float32")
         require_level(inputs, self.level, trials.source)
         return inputs

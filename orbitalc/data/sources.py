@@ -17,6 +17,7 @@ from orbitalc.data.mne_sources import MOST_VOLTS, Cut, from_mne, read_recording
 from orbitalc.data.moabb_sets import read_moabb
 from orbitalc.data.preprocessing import same_rate
 from orbitalc.data.reading import Reading
+from orbitalc.data.rows import deviations_in_time
 from orbitalc.data.simulation import read_simulated
 from orbitalc.data.trials import Trials
 from orbitalc.data.units import conversion, parse_unit
@@ -67,7 +68,7 @@ def _load(data: Data, reading: Reading, usual: Cut) -> Trials:
 def _with_unit(trials: Trials, unit: str | None) -> Trials:
     """MNE has already turned a file's microvolts into volts, whatever its user remembers."""
     converted = trials.unit == "V" and unit in ("uV", "nV") and trials.signals.size
-    if converted and np.median(trials.signals.std(-1)) < MOST_VOLTS:
+    if converted and np.median(deviations_in_time(trials.signals)) < MOST_VOLTS:
         return replace(trials, notes=(*trials.notes, f"{trials.source} was read in volts."))
     return replace(trials, unit=unit)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from orbitalc.data.batch import Array
+from orbitalc.data.rows import rows_of
 from orbitalc.errors import InputError
 
 Band = tuple[float, float]
@@ -38,7 +39,8 @@ class Trials:
 
     def select(self, rows: Array) -> Trials:
         labels = None if self.labels is None else self.labels[rows]
-        return replace(self, signals=self.signals[rows], is_test=self.is_test[rows], labels=labels)
+        signals = rows_of(self.signals, rows)
+        return replace(self, signals=signals, is_test=self.is_test[rows], labels=labels)
 
     @property
     def training(self) -> Trials:
@@ -96,7 +98,9 @@ class Trials:
         if self.electrodes is None:
             raise InputError(f"{self.source} does not name its electrodes; add an array ch_names")
         rows = find_electrodes(wanted, self.electrodes, self.source)
-        signals = self.as_electrodes_by_samples().signals[:, rows]
+        signals = self.as_electrodes_by_samples().signals
+        if rows != list(range(signals.shape[1])):
+            signals = signals[:, rows]
         return replace(self, signals=signals, electrodes=tuple(self.electrodes[at] for at in rows))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from orbitalc.data import Provenance, as_batch
 from orbitalc.data.labels import as_texts, is_one_hot
+from orbitalc.data.rows import finite_rows
 from orbitalc.data.trials import listed
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Graph
@@ -32,7 +33,7 @@ def attack_arrays(
 ) -> Array:
     with np.errstate(over="ignore"):
         trials = as_batch(given, graph.input.shape)
-    if (bad := np.flatnonzero(~np.isfinite(trials).all(tuple(range(1, trials.ndim))))).size:
+    if (bad := np.flatnonzero(~finite_rows(trials))).size:
         raise InputError(f"trial {bad[0]} holds NaN or infinity")
     one_hot = labels.ndim == 2 and labels.shape[1] > 1 and is_one_hot(labels)
     if (len(labels) if one_hot else labels.size) != len(trials):

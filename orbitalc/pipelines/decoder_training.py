@@ -11,6 +11,7 @@ import numpy as np
 
 from orbitalc.analysis.cost import cost_of
 from orbitalc.data import Prepared, Provenance, Trials, prepare_training
+from orbitalc.data.rows import rows_of
 from orbitalc.data.trials import UNFILTERED, Band
 from orbitalc.errors import InputError
 from orbitalc.export import save_graph
@@ -93,7 +94,7 @@ def train_into(
     save_graph(graph, path)
 
     repeated = np.logical_or(*provenance.recognise(test.trials))
-    test = Examples(test.trials[~repeated], test.labels[~repeated])
+    test = Examples(rows_of(test.trials, ~repeated), test.labels[~repeated])
     steps = prepared.preprocessing
     return {
         "architecture": architecture,

@@ -52,7 +52,7 @@ def evaluate_decoder(
 ) -> Report:
     loaded = ModelData.load(decoder.graph, data, reading)
     rows, notes = _chosen_rows(loaded, plan.split)
-    trials, labels = loaded.inputs[rows], checked_labels(decoder.graph, loaded, rows)[rows]
+    trials, labels = loaded.inputs_of(rows), checked_labels(decoder.graph, loaded, rows)[rows]
     attacker = checked_attacker(decoder.graph, trials, plan.threads, plan.device)
     transfers = transfer_attacks(decoder.graph, decoder.float_graph, plan.threads, plan.device)
     suite, doubt = (*SUITE, *transfers, *plan.extra_attacks), _why_uncertifiable(decoder, trials)

@@ -12,10 +12,11 @@ from orbitalc.analysis.logits import logits_graph
 from orbitalc.data import Data, Provenance, Reading, Trials, load_trials
 from orbitalc.data.labels import is_number, numbering
 from orbitalc.data.mne_sources import MOST_VOLTS
+from orbitalc.data.rows import rows_of
 from orbitalc.data.trials import listed
 from orbitalc.equivalence import first_outputs, graph_model
 from orbitalc.errors import InputError
-from orbitalc.graph import Array, Graph
+from orbitalc.graph import Array, Graph, Shape
 from orbitalc.pipelines.artifact import Report
 
 _PROBED_TRIALS, _LEAST_SPREAD = 8, 1e-3
@@ -33,11 +34,7 @@ class ModelData:
     def load(cls, graph: Graph, data: Data, reading: Reading) -> ModelData:
         provenance = Provenance.from_metadata(graph.metadata)
         trials = load_trials(data, reading, provenance.cut)
-        inputs = np.empty((len(trials), *graph.input.shape), np.float32)
-        # One split at a time, so that a wrong scale in the smaller one is still noticed.
-        for rows in (~trials.is_test, trials.is_test):
-            if rows.any():
-                inputs[rows] = provenance.inputs(trials.select(rows), graph.input.shape)
+        inputs = _network_inputs(trials, provenance, graph.input.shape)
         if provenance.preprocessing and (odd := provenance.preprocessing.odd_electrodes(inputs)):
             note = f"Electrode {listed(odd)} is dead or far out of scale, so distrust the results."
             trials = replace(trials, notes=(*trials.notes, note))
@@ -79,8 +76,11 @@ class ModelData:
     def training_rows(self) -> Array:
         return self._some(self.is_training)
 
+    def inputs_of(self, rows: Array) -> Array:
+        return rows_of(self.inputs, rows)
+
     def training_inputs(self) -> Array:
-        return self.inputs[self.training_rows()]
+        return self.inputs_of(self.training_rows())
 
     def _some(self, mask: Array) -> Array:
         if not mask.any():
@@ -118,6 +118,17 @@ def _warn_of_volts(graph: Graph, inputs: Array) -> None:
             "epochs.apply_function(lambda x: x * 1e6)",
             stacklevel=2,
         )
+
+
+def _network_inputs(trials: Trials, provenance: Provenance, shape: Shape) -> Array:
+    """One split at a time, so that a wrong scale in the smaller one is still noticed."""
+    splits = [rows for rows in (~trials.is_test, trials.is_test) if rows.any()]
+    if len(splits) == 1 and provenance.preprocessing:  # which makes a new array already
+        return provenance.inputs(trials, shape)
+    inputs = np.empty((len(trials), *shape), np.float32)
+    for rows in splits:
+        inputs[rows] = provenance.inputs(trials.select(rows), shape)
+    return inputs
 
 
 def describe_data(trials: Trials) -> Report:

@@ -95,10 +95,11 @@ def predict_trials(decoder: Decoder, data: Data, reading: Reading, split: str) -
     loaded = ModelData.load(decoder.graph, data, reading)
     rows = loaded.rows(split)
     classes, notes = _class_names(loaded, reading, count)
-    scores = decoder.scores(loaded.inputs[rows])
+    inputs = loaded.inputs_of(rows)
+    scores = decoder.scores(inputs)
     if (bad := rows[~np.isfinite(scores).all(1)]).size:
         raise InputError(f"the model gives NaN for trial {bad[0]}; check that trial's scale")
-    answers = decoder.answers(loaded.inputs[rows], scores)
+    answers = decoder.answers(inputs, scores)
     notes += [
         *_accuracy_notes(loaded, rows, answers, count),
         *loaded.trials.notes,

@@ -87,7 +87,7 @@ def _with_labels(graph: Graph, plan: PruningPlan, data: ModelData, labels: Array
     result = prune_and_recover(
         graph,
         plan.budget,
-        data.inputs[training],
+        data.inputs_of(training),
         labels[training],
         validates[training],
         plan.recover,
@@ -124,7 +124,7 @@ def remembering(graph: Graph, data: ModelData, validates: Array, recovered: bool
     """The graph, with a record of the data's classes and of the trials that it has now seen."""
     before, training = data.provenance, data.is_training
     if recovered:
-        before = before.remembering(data.inputs[training], validates[training])
+        before = before.remembering(data.inputs_of(training), validates[training])
     if before.preprocessing is None:
         with suppress(InputError):  # the trials are not electrodes x samples
             before = replace(
@@ -145,7 +145,7 @@ def _accuracies(
     """On the most independent trials that there are."""
     splits = {"test": data.is_test, "validation": validates, "training": data.is_training}
     split, rows = next((split, rows) for split, rows in splits.items() if rows.any())
-    examples = Examples(data.inputs[rows], labels[rows])
+    examples = Examples(data.inputs_of(rows), labels[rows])
     measured = {stage: accuracy(graph, examples) for stage, graph in stages.items()}
     facts = {"split": split, "trials": len(examples), "chance": chance(examples.labels)}
     robust = None

@@ -97,7 +97,7 @@ def _trained(
     data, learning, rows = plan.data, plan.learning, plan.data.is_training
     labels = data.labels(score_count(graph))
     validates = validation_trials(data, labels, learning)
-    splits = split_examples(data.inputs[rows], labels[rows], validates[rows], score_count(graph))
+    splits = split_examples(data.inputs_of(rows), labels[rows], validates[rows], score_count(graph))
     qat = Qat(*splits, learning.recipe, plan.eps, learning.seed, learning.progress)
     graph, history = qat.train(graph, teacher, method)
     settings = {"method": method, "recipe": learning.recipe.name, "seed": learning.seed}
@@ -118,7 +118,7 @@ def _fidelity(quantized: Quantized, exported: Model, data: ModelData | None) -> 
         head = Head.of(quantized.graph)
     except InputError:  # it is no classifier
         return None
-    trials = data.inputs[rows]
+    trials = data.inputs_of(rows)
     ours, trained, floats = (
         head.classes(model, trials)
         for model in (exported, graph_model(quantized.graph), graph_model(quantized.before))

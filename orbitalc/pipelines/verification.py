@@ -23,7 +23,7 @@ def verify_artifact(artifact: Artifact, data: Data | None, reading: Reading) -> 
         trials, simulated = probe_trials(reference.graph, _PROBES, seed=1), False
     else:
         loaded = ModelData.load(reference.graph, data, reading)
-        trials, simulated = loaded.inputs[loaded.rows("test")], loaded.trials.simulated
+        trials, simulated = loaded.inputs_of(loaded.rows("test")), loaded.trials.simulated
     runner, tolerance = artifact.runner(), artifact.report["verification"]["tolerance"]
     trials = runner.probes(trials) if data is None else trials
     check = runner.check(file_model(reference.model)(trials), trials, tolerance)

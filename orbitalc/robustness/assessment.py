@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from orbitalc.analysis.logits import logits_graph
+from orbitalc.data.rows import rows_of
 from orbitalc.equivalence import compare, first_outputs, graph_model, rewrite_tolerance
 from orbitalc.errors import CheckError, InputError
 from orbitalc.graph import Array, Graph
@@ -151,7 +152,7 @@ class Assessor:
         if self.progress:
             self.progress("certificates", 0, len(trials))
         model, threads = self.attacker.model, self.attacker.engine.threads
-        some = certify(model, trials[standing], labels[standing], eps, threads)
+        some = certify(model, rows_of(trials, standing), labels[standing], eps, threads)
         if some.margins is None:
             return some
         margins = np.full(len(trials), -np.inf)

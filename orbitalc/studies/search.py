@@ -44,7 +44,7 @@ class Search:
         self._validates = validation_trials(data, labels, learning)
         examples = Examples(data.training_inputs(), labels[training])
         self._training = TrainingTrials(Shared(examples), self._validates[training])
-        self._test = Examples(data.inputs[data.is_test], labels[data.is_test])
+        self._test = Examples(data.inputs_of(data.is_test), labels[data.is_test])
         self._chosen: Variants = {}
 
     def run(self, engine: Engine, store: Store, options: dict[str, Any]) -> SearchResult:

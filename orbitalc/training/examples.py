@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from orbitalc.data.rows import finite_rows
 from orbitalc.errors import InputError
 from orbitalc.graph import Array
 
@@ -43,7 +44,7 @@ def split_examples(
             f"the model has {n_classes} classes, so labels must be integers from 0 to "
             f"{n_classes - 1}, not {np.unique(labels)[:12].tolist()}"
         )
-    if not np.isfinite(trials).all():
+    if not finite_rows(trials).all():
         raise InputError("the trials hold NaN or infinity")
     labels = labels.astype(np.int64)
     return Examples(trials[~mask], labels[~mask]), Examples(trials[mask], labels[mask])

@@ -1,0 +1,47 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from orbitalc.data import Preprocessing, load_trials
+from orbitalc.data.rows import chunks, deviations_in_time, finite_rows, rows_of
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_view"),
+    [
+        (np.arange(6) >= 3, True),
+        (np.arange(6), True),
+        (np.array([-2, -1]), True),
+        (np.arange(6) % 2 == 0, False),
+        (np.array([1, 3, 2, 4]), False),
+        (np.array([-1, 0]), False),
+        (np.zeros(6, bool), False),
+    ],
+)
+def test_neighbouring_rows_are_not_copied(rows, is_view):
+    array = np.arange(24).reshape(6, 4)
+    np.testing.assert_array_equal(rows_of(array, rows), array[rows])
+    assert np.shares_memory(rows_of(array, rows), array) == is_view
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 5), (70, 8, 1000), (2, 300, 1000)])
+def test_chunks_give_what_the_whole_array_does(shape):
+    trials = np.random.default_rng(0).standard_normal(shape, np.float32)
+    np.testing.assert_array_equal(np.concatenate(chunks(trials)), trials)
+    np.testing.assert_array_equal(deviations_in_time(trials), trials.std(2))
+    trials[-1:, 0, 0] = np.nan
+    np.testing.assert_array_equal(finite_rows(trials), np.isfinite(trials).all((1, 2)))
+
+
+def test_preprocessing_needs_little_beyond_its_result():
+    signals = np.random.default_rng(0).standard_normal((400, 32, 1000), np.float32)
+    trials = load_trials({"X": signals, "ch_names": [f"E{at}" for at in range(32)]})
+    steps = Preprocessing.fit(trials, None)
+    tracemalloc.start()
+    try:
+        steps.odd_electrodes(steps.apply(trials.training))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.3 * signals.nbytes
