@@ -1,6 +1,6 @@
 """Every check and benchmark that needs an NVIDIA GPU.
 
-python -m benchmarks.gpu [tests] [sanitizer] [eegnet] [zoo] [commands]
+python -m benchmarks.gpu [eegnet] [warm] [tests] [sanitizer] [zoo] [commands]
 """
 
 from __future__ import annotations
@@ -67,10 +67,11 @@ def sanitizer(_: Path) -> None:
     """Both schedules of every zoo model, and an attack on it, under each tool."""
 
     def check(tool: str, names: list[Path]) -> str:
-        command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", sys.executable]
+        command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=1"]
+        command += ["--launch-timeout=0", "--report-api-errors=no", sys.executable]
         command += ["-m", "benchmarks.gpu_exercise", *map(str, names)]
         result = subprocess.run(command, cwd=ROOT, env=ONE_THREAD, capture_output=True, text=True)
-        if result.returncode:
+        if result.returncode or "SUMMARY" not in result.stdout:
             sys.exit(result.stdout[-3000:] + result.stderr[-3000:])
         return f"{tool}, {len(names)} models: {result.stdout.splitlines()[-1].strip('= ')}"
 
@@ -111,7 +112,7 @@ def eegnet(folder: Path) -> None:
 
     trials = torch.from_numpy(noise(LARGE_BATCH, SHAPE)).cuda()
     labels = torch.arange(ATTACKED_TRIALS).cuda() % CLASSES
-    peers = contenders(plain, pgd_step(trials[:ATTACKED_TRIALS, None], labels, EPS))
+    peers = contenders(plain, pgd_step(trials[:ATTACKED_TRIALS, None], labels, EPS), frozen=False)
     # It reads the point and the trial, and writes the next point.
     floor = limits.floor(ATTACKED_TRIALS, 2 * macs, 3 * trials[0].nbytes)
     for step in attack_steps(graph, trials[:ATTACKED_TRIALS], labels):
@@ -122,7 +123,7 @@ def eegnet(folder: Path) -> None:
         run = orbitalc.load(orbitalc.compile(path, target="cuda", **settings))
         for count in (1, LARGE_BATCH):
             x, y = trials[:count].to(kind), torch.empty(count, CLASSES, device="cuda")
-            peers = contenders(plain.to(kind), forward(x[:, None]))
+            peers = contenders(plain.to(kind), forward(x[:, None]), frozen=True)
             expected = peers["eager"][0]().float()
             torch.testing.assert_close(run(x), expected, rtol=0, atol=0.02 * expected.abs().max())
             floor = limits.floor(count, macs, x[0].nbytes)
@@ -144,7 +145,7 @@ def attack_steps(graph: Graph, trials: torch.Tensor, labels: torch.Tensor) -> It
 
 
 def zoo(folder: Path) -> None:
-    """The peer is the source model's PyTorch view, replayed as a CUDA graph."""
+    """The peer is the source model's PyTorch view: as a CUDA graph, and eager in the attack."""
     torch.backends.cudnn.benchmark = True
     columns = "batch 1", f"batch {ZOO_BATCH}", f"PGD20 of {ZOO_BATCH // 4}"
     print_heading("orbitalc in us, and times faster", "schedule", *columns)
@@ -202,12 +203,31 @@ def seconds(work: Work) -> float:
     return time.perf_counter() - start
 
 
+def warm(_: Path) -> None:
+    """Builds the zoo's kernels on all cores, for the later parts to find in the cache."""
+
+    def build(path: Path) -> None:
+        command = [sys.executable, "-m", "benchmarks.gpu_exercise", str(path)]
+        subprocess.run(command, cwd=ROOT, env=ONE_THREAD, check=True)
+
+    with ThreadPoolExecutor(thread_count(None)) as pool:
+        print(len([*pool.map(build, zoo_files())]), "models built and run")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (tests, sanitizer, eegnet, zoo, commands)}
-    print(f"{device_named().name}, {device_named().compiler}, PyTorch {torch.__version__}")
-    with tempfile.TemporaryDirectory() as folder:
-        for name in sys.argv[1:] or parts:
-            print(f"\n{name}: {seconds(partial(parts[name], Path(folder))):.0f} s", flush=True)
+    """Each part has a process of its own, so that one failure loses no other's results."""
+    parts = {part.__name__: part for part in (eegnet, warm, tests, sanitizer, zoo, commands)}
+    names, failed = sys.argv[1:] or [*parts], []
+    if len(names) == 1:
+        with tempfile.TemporaryDirectory() as folder:
+            print(f"\n{names[0]}: {seconds(partial(parts[names[0]], Path(folder))):.0f} s")
+        return
+    device = device_named()
+    print(f"{device.name}, {device.compiler.name}, PyTorch {torch.__version__}", flush=True)
+    for name in names:
+        if subprocess.run([sys.executable, "-m", "benchmarks.gpu", name], cwd=ROOT).returncode:
+            failed.append(name)
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
+from torch._inductor import config
 
 Work = Callable[[], object]
 _ROUNDS = 5
@@ -22,17 +23,23 @@ def replayed(work: Work) -> Work:
     torch.cuda.synchronize()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         work()
-    return graph.replay
+    return lambda _kept_alive=work: graph.replay()
 
 
-def contenders(module: nn.Module, step: Callable[[nn.Module], Work]) -> dict[str, list[Work]]:
-    """Each way to run `step(module)`, in both memory formats. cuDNN tunes, and may use TF32."""
+def contenders(
+    module: nn.Module, step: Callable[[nn.Module], Work], frozen: bool
+) -> dict[str, list[Work]]:
+    """Each way to run `step(module)`. cuDNN tunes, and may use TF32.
+
+    Eager code gets both memory formats. The compiler picks its own, and folds `frozen` weights.
+    """
     torch.backends.cudnn.benchmark = True
     torch.compiler.reset()
     formats = torch.contiguous_format, torch.channels_last
     eager = [step(copy.deepcopy(module).to(memory_format=x)) for x in formats]
-    options = {"max_autotune": True, "freezing": True}
-    compiled = step(torch.compile(module, dynamic=False, options=options))
+    with config.patch(max_autotune=True, freezing=frozen):
+        compiled = step(torch.compile(copy.deepcopy(module), dynamic=False))
+        compiled()
     return {
         "eager": eager,
         "CUDA graph": [*map(replayed, eager)],

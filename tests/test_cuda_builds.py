@@ -9,7 +9,7 @@ from orbitalc.passes.rewrites import rewritten
 from orbitalc.pipelines.source import open_source
 from orbitalc.targets.cuda import driver
 from orbitalc.targets.cuda.bindings import has_nvrtc
-from orbitalc.targets.cuda.nvrtc import compile_source
+from orbitalc.targets.cuda.nvrtc import nvrtc_compiler
 from orbitalc.targets.cuda.source import source_of
 from tests.cuda_support import build_program
 from tests.decoders import eegnet
@@ -29,7 +29,7 @@ def test_the_zoo_fits_the_gpu(name, gpu, shared):
         rewritten(open_source(shared / "models" / name, None, None).graph), GPUS[gpu]
     )
     for schedule in source.schedules:
-        binary, team = source.built(schedule, compile_source), schedule.team
+        binary, team = source.built(schedule, nvrtc_compiler()).binary, schedule.team
         assert binary.spilled_bytes == 0
         assert binary.registers <= min(REGISTERS // (team.threads * team.resident), 255)
         for launch in source.rendered(schedule).launches:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import orbitalc
-from tests.cuda_support import build_program, needs_gpu
+from tests.cuda_support import build_program, needs_gpu, use_device
 from tests.decoders import balanced_eegnet, eegnet
 from tests.graphs import require_programs
 from tests.support import Net, assert_close, onnx_runtime, signed_trials
@@ -37,6 +37,19 @@ def test_tensors_follow_the_current_stream(count, decoder):
     stream.synchronize()
     assert actual.is_cuda
     np.testing.assert_allclose(actual.cpu(), expected[1 : 1 + count], atol=1e-5)
+
+
+@pytest.mark.parametrize("gpu", ["orin", "h100"])
+def test_blocks_that_share_a_trial_never_race(gpu, monkeypatch, decoder, tmp_path):
+    """No tool watches global memory for races, so a stale read must show in the outputs."""
+    use_device(monkeypatch, gpu)
+    _, trials, expected = decoder
+    path = eegnet(22, 1125, 8, 2, 16, 64).save(tmp_path / "eegnet.onnx")
+    run = orbitalc.load(orbitalc.compile(path, target="cuda", output=tmp_path / "out"))
+    rows = torch.from_numpy(trials).cuda().split(1)
+    outputs = torch.stack([torch.cat([run(row) for row in rows]) for _ in range(100)])
+    assert (outputs == outputs[0]).all()
+    assert_close(outputs[0].cpu().numpy(), expected)
 
 
 def test_cupy_arrays_give_cupy_arrays(decoder):

@@ -16,7 +16,7 @@ from orbitalc.codegen.gpu.program import Launch
 from orbitalc.errors import InputError, MissingToolError
 from orbitalc.graph import Array
 from orbitalc.targets.cuda.bindings import binding, checked, nvrtc_version
-from orbitalc.targets.cuda.nvrtc import compile_source
+from orbitalc.targets.cuda.nvrtc import nvrtc_compiler
 
 _OLDEST_CAPABILITY = 70
 
@@ -24,15 +24,13 @@ _OLDEST_CAPABILITY = 70
 class Handle:
     """Something on the device, which is released with the last reference to it."""
 
-    def __init__(self, value: Any, release: Callable[[Any], object]) -> None:
-        self.value = value
+    def __init__(self, value: Any, release: Callable[[Any], object], size: int = 0) -> None:
+        self.value, self.size = value, size
         weakref.finalize(self, release, value).atexit = False
 
 
 class Device:
     """Call its methods inside `with device:`. A stream is its handle, and 0 is the default one."""
-
-    compile = staticmethod(compile_source)
 
     def __init__(self, ordinal: int) -> None:
         cuda = self._cuda = _started_driver()
@@ -44,7 +42,7 @@ class Device:
             attribute = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
             return int(checked(cuda.cuDeviceGetAttribute(attribute, handle)))
 
-        self.ordinal = ordinal
+        self.ordinal, self.compiler = ordinal, nvrtc_compiler()
         self.name = checked(cuda.cuDeviceGetName(100, handle)).split(b"\0")[0].decode()
         self.gpu = Gpu(
             10 * fact("COMPUTE_CAPABILITY_MAJOR") + fact("COMPUTE_CAPABILITY_MINOR"),
@@ -62,15 +60,13 @@ class Device:
     def __exit__(self, *_: object) -> None:
         self._cuda.cuCtxPopCurrent()
 
-    @property
-    def compiler(self) -> str:
-        return f"NVRTC {nvrtc_version()}"
-
     def allocate(self, size: int) -> Handle:
         """Zeroed memory. Its value is its address."""
-        cuda, size = self._cuda, max(size, 1)
+        cuda = self._cuda
+        if not size:
+            return Handle(0, id)
         address = int(checked(cuda.cuMemAlloc(size)))
-        memory = Handle(address, partial(self._release, cuda.cuMemFree))
+        memory = Handle(address, partial(self._release, cuda.cuMemFree), size)
         checked(cuda.cuMemsetD8(address, 0, size))
         self.wait(0)
         return memory
@@ -81,10 +77,12 @@ class Device:
         return not status and int(ordinal) == self.ordinal
 
     def upload(self, address: int, array: Array, stream: int = 0) -> None:
-        checked(self._cuda.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, stream))
+        if array.size:
+            checked(self._cuda.cuMemcpyHtoDAsync(address, array.ctypes.data, array.nbytes, stream))
 
     def download(self, array: Array, address: int, stream: int = 0) -> None:
-        checked(self._cuda.cuMemcpyDtoHAsync(array.ctypes.data, address, array.nbytes, stream))
+        if array.size:
+            checked(self._cuda.cuMemcpyDtoHAsync(array.ctypes.data, address, array.nbytes, stream))
         self.wait(stream)
 
     def wait(self, stream: int) -> None:

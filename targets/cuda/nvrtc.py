@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from orbitalc.codegen.gpu.device import Gpu
@@ -19,7 +20,17 @@ class Binary:
     spilled_bytes: int
 
 
-def compile_source(source: str, gpu: Gpu) -> Binary:
+@dataclass(frozen=True)
+class Compiler:
+    name: str
+    compile: Callable[[str, Gpu], Binary]
+
+
+def nvrtc_compiler() -> Compiler:
+    return Compiler("NVRTC {}.{}".format(*nvrtc_version()), _compile)
+
+
+def _compile(source: str, gpu: Gpu) -> Binary:
     major, minor = nvrtc_version()
     nvrtc = binding("nvrtc")
     if gpu.capability not in checked(nvrtc.nvrtcGetSupportedArchs()):

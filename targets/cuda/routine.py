@@ -48,8 +48,7 @@ class Workshop:
         self.device, self._lock = device, Lock()
         self._functions: WeakKeyDictionary[Graph, GpuFunction] = WeakKeyDictionary()
         self._memory: Handle | None = None
-        self._bytes = 0
-        binary = device.compile(TEMPLATES.get_template("routine.cu").render(), device.gpu)
+        binary = device.compiler.compile(TEMPLATES.get_template("routine.cu").render(), device.gpu)
         with device:
             kernels = device.load(binary.image, [_COPY, _STOP])
         self._kernels = dict(zip((_COPY, _STOP), kernels, strict=True))
@@ -65,9 +64,9 @@ class Workshop:
         return self._functions[graph]
 
     def memory(self, size: int) -> int:
-        if self._memory is None or size > self._bytes:
-            self._memory, self._bytes = None, 0
-            self._memory, self._bytes = self.device.allocate(size), size
+        if self._memory is None or size > self._memory.size:
+            self._memory = None  # frees it first
+            self._memory = self.device.allocate(size)
         return int(self._memory.value)
 
     def launcher(self, launch: Launch, trials: int, *words: int) -> Callable[[int], None]:

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from orbitalc.codegen.gpu.device import Gpu
+from orbitalc.codegen.gpu.device import Gpu, Team
 from orbitalc.codegen.gpu.lowering import lower_for_gpu
 from orbitalc.codegen.gpu.program import RenderedSchedule, render_schedule
 from orbitalc.codegen.gpu.schedule import ARENA_START, Schedule, schedules_of
 from orbitalc.codegen.weights import Tables, structure_of
 from orbitalc.graph import Graph, Node
 from orbitalc.targets.c_files import describe_ports, templates_of, write_string_literal
-from orbitalc.targets.cuda.nvrtc import Binary
+from orbitalc.targets.cache import cached_file, generator_digest
+from orbitalc.targets.cuda.build import Build
+from orbitalc.targets.cuda.nvrtc import Compiler
 
 TEMPLATES = templates_of(__package__)
-_FEWER_REGISTERS = (0, 16, 32, 48, 64)
+_RESERVED = (Team.reserved, 64, 88, 104)  # registers
 
 
 class CudaSource:
@@ -27,34 +30,47 @@ class CudaSource:
     def __init__(
         self, graph: Graph, gpu: Gpu, half: Collection[Node], half_input: bool, identity: bytes
     ) -> None:
-        self.gpu, self.identity = gpu, identity
+        self.gpu, self._identity = gpu, identity
         self.program = program = lower_for_gpu(graph, half, half_input)
         self.schedules = schedules_of(program, gpu)
         self.tables = Tables(program.loops, graph)
         self._ports = (*program.loops.inputs, *program.loops.outputs)
         self.port_bytes = [port.size * program.element_bytes(port) for port in self._ports]
-        self._rendered: dict[Schedule, RenderedSchedule] = {}
-        self._binaries: dict[tuple[Schedule, object], Binary] = {}
+        self._rendered: dict[tuple[Schedule, Team], RenderedSchedule] = {}
+        self._builds: dict[tuple[Schedule, Compiler], Build] = {}
+        self._reserved: dict[Schedule, int] = {}
 
     def rendered(self, schedule: Schedule) -> RenderedSchedule:
         """After `built`, it is the code that was built."""
-        if schedule not in self._rendered:
-            self._rendered[schedule] = render_schedule(self.program, schedule)
-        return self._rendered[schedule]
+        team = replace(schedule.team, reserved=self._reserved.get(schedule, _RESERVED[0]))
+        if (schedule, team) not in self._rendered:
+            rendered = render_schedule(self.program, replace(schedule, team=team))
+            self._rendered[schedule, team] = rendered
+        return self._rendered[schedule, team]
 
-    def built(self, schedule: Schedule, compile: Callable[[str, Gpu], Binary]) -> Binary:
+    def built(self, schedule: Schedule, compiler: Compiler) -> Build:
+        """From the user's cache, if it is there."""
+        if (schedule, compiler) not in self._builds:
+            identity = (
+                self._identity + repr((schedule.team, compiler.name, generator_digest())).encode()
+            )
+            make = partial(self._build, schedule, compiler)
+            self._builds[schedule, compiler] = Build.load(
+                cached_file("cuda", identity, ".npz", make)
+            )
+        self._reserved[schedule] = self._builds[schedule, compiler].reserved
+        return self._builds[schedule, compiler]
+
+    def _build(self, schedule: Schedule, compiler: Compiler, folder: Path) -> list[Path]:
         """Only the assembler knows what fits, so tiles shrink until it spills no register."""
-        if (schedule, compile) not in self._binaries:
-            for fewer in _FEWER_REGISTERS:
-                team = replace(schedule.team, reserved=schedule.team.reserved + fewer)
-                self._rendered[schedule] = render_schedule(
-                    self.program, replace(schedule, team=team)
-                )
-                binary = compile(self.kernels(schedule), self.gpu)
-                if not binary.spilled_bytes:
-                    break
-            self._binaries[schedule, compile] = binary
-        return self._binaries[schedule, compile]
+        for reserved in _RESERVED:
+            self._reserved[schedule] = reserved
+            binary = compiler.compile(self.kernels(schedule), self.gpu)
+            if not binary.spilled_bytes:
+                break
+        rendered = self.rendered(schedule)
+        Build(binary, reserved, rendered.launches, rendered.layout).save(folder / "build.npz")
+        return [folder / "build.npz"]
 
     def kernels(self, *schedules: Schedule) -> str:
         """Device code that needs no header."""

@@ -25,7 +25,7 @@ from orbitalc.targets.c_files import c_prefix, stored_graph
 from orbitalc.targets.cpu.preprocessing import emit_preprocessing
 from orbitalc.targets.cuda.bindings import has_nvrtc
 from orbitalc.targets.cuda.driver import device_named
-from orbitalc.targets.cuda.nvrtc import compile_source
+from orbitalc.targets.cuda.nvrtc import nvrtc_compiler
 from orbitalc.targets.cuda.runner import CudaRunner
 from orbitalc.targets.cuda.source import CudaSource, source_of
 from orbitalc.targets.onnx_runtime import OnnxRunner
@@ -101,7 +101,7 @@ def _named(graph: Graph, names: list[str]) -> set[Node]:
 
 
 def _describe(source: CudaSource, schedule: Schedule) -> dict[str, Any]:
-    binary = source.built(schedule, compile_source) if has_nvrtc() else None
+    binary = source.built(schedule, nvrtc_compiler()).binary if has_nvrtc() else None
     launches = source.rendered(schedule).launches
     return {
         "name": schedule.name,

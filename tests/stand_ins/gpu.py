@@ -6,9 +6,11 @@ import subprocess
 import tempfile
 from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
+
+from orbitalc.targets.cuda.driver import Handle
+from orbitalc.targets.cuda.nvrtc import Binary, Compiler
 
 HERE = Path(__file__).parent
 _FOLDER = tempfile.TemporaryDirectory()
@@ -37,10 +39,10 @@ def _scheduler():
 
 
 class HostDevice:
-    name, ordinal, compiler, memory_bytes = "the host", 0, "g++", 2**33
+    name, ordinal, memory_bytes = "the host", 0, 2**33
 
     def __init__(self, gpu):
-        self.gpu, self.launches, self.graphs = gpu, [], 0
+        self.gpu, self.graphs, self.compiler = gpu, 0, Compiler("g++", self.compile)
 
     def __enter__(self):
         pass
@@ -61,7 +63,7 @@ class HostDevice:
         checks = ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
         command = [*_COMPILE, "-Og", *checks, "-include", HERE / "gpu.h", "-xc++", "-"]
         subprocess.run([*command, "-o", library], input=text.encode(), check=True)
-        return SimpleNamespace(image=library.read_bytes(), spilled_bytes=0, registers=0)
+        return Binary(library.read_bytes(), 0, 0)
 
     def load(self, image, launches):
         _scheduler()
@@ -72,7 +74,8 @@ class HostDevice:
 
     def allocate(self, size):
         memory = np.full(size + 256, 255, np.uint8)
-        return SimpleNamespace(value=memory.ctypes.data + -memory.ctypes.data % 256, memory=memory)
+        address = memory.ctypes.data + -memory.ctypes.data % 256
+        return Handle(address, lambda _: memory, size)
 
     def owns(self, address):
         return True
@@ -93,7 +96,6 @@ class HostDevice:
         assert launch.barrier != "grid" or launch.blocks * trials <= self.gpu.multiprocessors
 
         def run(stream):
-            self.launches.append(launch.name)
             stuck = _scheduler().launch(kernel, (ctypes.c_uint64 * len(words))(*words), *shape)
             assert not stuck, f"some threads of {launch.name} never got past a barrier"
 
