@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib.metadata import EntryPoint, entry_points
 from typing import TYPE_CHECKING
 
-from orbitalc.errors import InputError
+from orbitalc.errors import InputError, MissingToolError
 
 if TYPE_CHECKING:
     from orbitalc.targets.base import Target
@@ -28,10 +28,14 @@ def target_names() -> list[str]:
 
 def get_target(name: str) -> Target:
     if name in _BUILT_IN:
-        entry = EntryPoint(name, _BUILT_IN[name], _GROUP)
-    elif name in target_names():
-        entry = entry_points(group=_GROUP)[name]
-    else:
+        return EntryPoint(name, _BUILT_IN[name], _GROUP).load()()
+    if name not in target_names():
         raise InputError(f"there is no target {name!r}; choose from {', '.join(target_names())}")
-    target: Target = entry.load()()
-    return target
+    entry = entry_points(group=_GROUP)[name]
+    try:
+        return entry.load()()
+    except Exception as error:  # another package's code may raise anything
+        package = entry.dist.name if entry.dist else entry.module
+        raise MissingToolError(
+            f"the target {name} does not load ({error}); repair or uninstall {package}"
+        ) from error

@@ -12,7 +12,7 @@ from orbitalc.analysis.signals import probe_trials
 from orbitalc.api.arguments import PathLike, pop_reading, reading_of
 from orbitalc.data import Data
 from orbitalc.devices import using
-from orbitalc.errors import InputError
+from orbitalc.errors import InputError, MissingToolError
 from orbitalc.passes.prune import Budget
 from orbitalc.pipelines.artifact import Artifact, Report, seal, staged
 from orbitalc.pipelines.class_order import training_labels
@@ -31,7 +31,7 @@ from orbitalc.report.page import write_page
 from orbitalc.report.progress import epoch_bar
 from orbitalc.robustness.attacks import DEFAULT_EPS, checked_eps
 from orbitalc.targets import get_target, target_names
-from orbitalc.targets.base import Job, Runner
+from orbitalc.targets.base import Availability, Job, Runner
 from orbitalc.waiting import quiet_without_progress
 
 _PROBES = 16
@@ -155,11 +155,15 @@ def bench(artifact: PathLike, batch: int = 256, seconds: float | None = None) ->
 
 def list_targets() -> list[Report]:
     """Each target, and whether this machine can build and run it."""
-    targets = {name: get_target(name) for name in target_names()}
-    return [
-        {"name": name, "summary": target.summary, **asdict(target.availability())}
-        for name, target in targets.items()
-    ]
+    return [{"name": name, **_describe_target(name)} for name in target_names()]
+
+
+def _describe_target(name: str) -> Report:
+    try:
+        target = get_target(name)
+    except MissingToolError as error:
+        return {"summary": "", **asdict(Availability(False, False, str(error)))}
+    return {"summary": target.summary, **asdict(target.availability())}
 
 
 def to_torch(

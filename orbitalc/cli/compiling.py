@@ -18,12 +18,25 @@ from orbitalc.cli.options import (
 )
 
 
+def _parse_target_options(
+    context: click.Context, _: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, str]:
+    if not all("=" in text for text in texts):
+        raise click.BadParameter("give a name and a value, such as level=basic")
+    options = dict(text.split("=", 1) for text in texts)
+    for known in context.command.params:
+        if known.name in options:
+            raise click.BadParameter(f"use {known.opts[-1]} for {known.name}")
+    return options
+
+
 @click.command("compile")
 @click.argument("model")
 @click.option(
     "--target",
     required=True,
-    help="onnx, cpu, cuda, jetson-fp16, jetson-int8, zcu104-hls or zcu104-splr.",
+    help="onnx, cpu, cuda, jetson-fp16, jetson-int8, zcu104-hls, zcu104-splr, or another "
+    "that `orbitalc targets` lists.",
 )
 @click.option("--prune", default=0.0, metavar="R", help="Share of each group's filters to remove.")
 @click.option(
@@ -72,12 +85,20 @@ from orbitalc.cli.options import (
     metavar="F",
     help="FPGA: the clock. Default: 224, or 200 for a decoder.",
 )
+@click.option(
+    "--set",
+    "others",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_parse_target_options,
+    help="An option of another package's target. May be repeated.",
+)
 @input_shape_option
 @click.option("-o", "--output", metavar="DIR", help="Default: build/MODEL-TARGET.")
 @json_option
-def compile_command(model: str, as_json: bool, **settings: Any) -> None:
+def compile_command(model: str, as_json: bool, others: dict[str, Any], **settings: Any) -> None:
     """Prune, rewrite, emit and check an ONNX or .pt2 MODEL."""
-    artifact = orbitalc.compile(model, **settings)
+    artifact = orbitalc.compile(model, **settings | others)
     show(artifact.report if as_json else artifact, as_json, lambda view: view.show_compile)
 
 
