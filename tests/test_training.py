@@ -13,7 +13,7 @@ from orbitalc.training.examples import Examples
 from orbitalc.training.survey import find_rhythms, is_phase_locked
 from tests.support import onnx_runtime
 
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 
 SFREQ = 64.0
 TIME = np.arange(128) / SFREQ
@@ -102,8 +102,6 @@ def test_validation_trials_never_reach_the_weights():
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_seeds_repeat_and_leave_the_global_generator_alone(name):
-    import torch
-
     def train(seed):
         trained = train_decoder("eegnet", *rhythms(12), None, 2, SFREQ, lasting(name, 3), seed)
         return np.concatenate([array.ravel() for array in weights_of(trained.graph).values()])
@@ -243,3 +241,17 @@ def test_augmentation_keeps_class_layout_and_offset(phase_locked):
     assert np.abs(moved).max() == (0 if phase_locked else 3)
     assert (changes.max(1) > 10).all() == phase_locked
     assert np.abs(np.median(changes, axis=1)).max() < 5
+
+
+def test_adam_takes_the_very_steps_of_torch_optim():
+    from orbitalc.training.adam import Adam
+
+    ours, theirs = ([torch.ones(40, requires_grad=True) for _ in range(2)] for _ in range(2))
+    adam, reference = Adam(ours, 1e-6), torch.optim.Adam(theirs, 0.1, eps=1e-6, fused=True)
+    for step in range(5):
+        reference.zero_grad()
+        for parameters in (ours, theirs):  # the second has a gradient only now and then
+            sum((x * torch.arange(40)).sin().sum() for x in parameters[: 1 + step % 2]).backward()
+        adam.step(0.1)
+        reference.step()
+    assert all(map(torch.equal, ours, theirs))

@@ -13,6 +13,7 @@ from orbitalc.errors import InputError
 from orbitalc.frontend.torch_device import exactly, seeded
 from orbitalc.frontend.torch_extra import needs_train_extra
 from orbitalc.graph import Array, Constant, Graph
+from orbitalc.training.adam import Adam
 from orbitalc.training.examples import Examples
 from orbitalc.training.history import Epoch, History, Progress
 from orbitalc.training.layers import Handling, Loan
@@ -95,26 +96,20 @@ class Stepper:
         for borrower in self.borrowers:
             by_pace.setdefault(1.0, []).append(borrower.shares)
         # A weight's gradient shrinks as its scale grows, and Adam's epsilon must not drown it.
-        groups = [
-            {"params": parameters, "pace": pace, "eps": _ADAM_EPSILON / pace}
-            for pace, parameters in by_pace.items()
-        ]
-        self.optimizer = torch.optim.Adam(groups, fused=True)
+        self.optimizers = {pace: Adam(some, _ADAM_EPSILON / pace) for pace, some in by_pace.items()}
 
     def step(self, trials: Tensor, labels: Tensor) -> float:
         schedule = self.lesson.schedule
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["pace"] * schedule.rate_at(self.steps, self.total_steps)
         self.network.train(schedule.training_mode)
         logits = self.network(trials)
         loss = self.lesson.objective(logits, trials, labels)
         if self.lesson.penalty:
             loss = loss + self.lesson.penalty(self.network, trials, logits)
-        self.optimizer.zero_grad()
         loss.backward()
         for borrower in self.borrowers:
             borrower.take_gradient()
-        self.optimizer.step()
+        for pace, optimizer in self.optimizers.items():
+            optimizer.step(pace * schedule.rate_at(self.steps, self.total_steps))
         self.steps += 1
         with torch.no_grad():
             for borrower in self.borrowers:
