@@ -55,8 +55,8 @@ def file_model(model: onnx.ModelProto) -> Model:
 
     def run(trials: Array) -> Sequence[Array]:
         size = port.batch if isinstance(port.batch, int) else _REFERENCE_BATCH
-        filled = np.resize(trials, (-(-len(trials) // size) * size, *trials.shape[1:]))
-        batches = np.split(filled.astype(port.dtype), len(filled) // size)
+        batches = np.split(trials.astype(port.dtype, copy=False), range(size, len(trials), size))
+        batches[-1] = np.resize(batches[-1], (size, *trials.shape[1:]))
         try:
             results = run_file(model, [{port.name: some} for some in batches])
         except ModelError:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from pathlib import Path
 
 import jinja2
 import numpy as np
+import onnx
 
 from orbitalc.codegen.c_syntax import c_comment
 from orbitalc.frontend.onnx_file import read_onnx
@@ -20,7 +22,12 @@ _BYTES_PER_LINE = 1024
 
 def stored_graph(folder: Path) -> Graph:
     """Code is always generated from the artifact's file, so that a compile and a load agree."""
-    return canonicalize(from_onnx(read_onnx(folder / MODEL_FILE)))
+    return _imported(read_onnx(folder / MODEL_FILE).SerializeToString())
+
+
+@lru_cache(maxsize=1)  # a compile emits, and then loads what it emitted
+def _imported(model: bytes) -> Graph:
+    return canonicalize(from_onnx(onnx.load_from_string(model)))
 
 
 def templates_of(package: str) -> jinja2.Environment:

@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
+from orbitalc.data.rows import chunks
 from orbitalc.frontend.onnx_file import read_onnx
 from orbitalc.frontend.onnx_import import port_of, trial_input
 from orbitalc.frontend.onnx_runner import open_session
@@ -15,6 +17,9 @@ from orbitalc.graph import Array, Graph
 from orbitalc.passes.block_depthwise import block_depthwise
 from orbitalc.passes.expand_elu import expand_elu
 from orbitalc.targets.base import MODEL_FILE, Job, Runner, Target
+
+# ONNX Runtime holds every intermediate tensor for a whole batch.
+_VALUES_AT_ONCE = 2**21
 
 
 class OnnxRunner(Runner):
@@ -31,6 +36,12 @@ class OnnxRunner(Runner):
         self._session = open_session(model, threads, optimize)
 
     def run(self, trials: Array) -> Sequence[Array]:
+        if trials.size <= _VALUES_AT_ONCE:
+            return self._run_batch(trials)
+        parts = map(self._run_batch, chunks(trials, _VALUES_AT_ONCE))
+        return [np.concatenate(outputs) for outputs in zip(*parts, strict=True)]
+
+    def _run_batch(self, trials: Array) -> Sequence[Array]:
         feed = {self._port.name: trials.astype(self._port.dtype, copy=False)}
         outputs: list[Array] = self._session.run(None, feed)
         return outputs

@@ -6,12 +6,11 @@ import math
 
 import numpy as np
 
-from orbitalc.analysis.logits import logits_graph
-from orbitalc.equivalence import first_outputs, graph_model
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Graph
 from orbitalc.pipelines.model_data import ModelData, score_count
 from orbitalc.targets.base import Labels
+from orbitalc.training.scores import quick_logits
 
 
 def checked_labels(graph: Graph, data: ModelData, rows: Array | None = None) -> Array:
@@ -20,7 +19,7 @@ def checked_labels(graph: Graph, data: ModelData, rows: Array | None = None) -> 
     labels = data.labels(count)
     if not data.provenance.classes:
         rows = data.training_rows() if rows is None else rows
-        answers = first_outputs(graph_model(logits_graph(graph)), data.inputs[rows]).argmax(1)
+        answers = quick_logits(graph, data.inputs_of(rows)).argmax(1)
         _check_class_order(labels[rows], answers, _order_words(data, count))
     return labels
 

@@ -11,7 +11,6 @@ import numpy as np
 from orbitalc.analysis.groups import Dependencies, analyze
 from orbitalc.analysis.importance import importance, joint_importance
 from orbitalc.analysis.logits import logits_graph
-from orbitalc.equivalence import first_outputs, graph_model
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Constant, Graph
 from orbitalc.passes.prune import Budget, choose, prune
@@ -23,7 +22,7 @@ from orbitalc.training.history import History, Progress
 from orbitalc.training.layers import Handling
 from orbitalc.training.recipes import Recipe, get_recipe
 from orbitalc.training.refit import refit
-from orbitalc.training.scores import accuracy, screen
+from orbitalc.training.scores import accuracy, quick_logits, screen
 from orbitalc.training.survey import is_phase_locked
 
 if TYPE_CHECKING:
@@ -119,7 +118,7 @@ def _scores_for_refit(
     """On blended trials: a few fitting trials are explained too easily, by any filters."""
     augment = Augmenter(fitting, is_phase_locked(fitting, random), random)
     trials = augment.blended(np.resize(random.permutation(len(fitting)), _PROBE_TRIALS))
-    logits = first_outputs(graph_model(logits_graph(dependencies.graph)), trials)
+    logits = quick_logits(dependencies.graph, trials)
     return joint_importance(dependencies, trials, logits - logits.mean(1, keepdims=True))
 
 

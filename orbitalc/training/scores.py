@@ -8,7 +8,9 @@ import numpy as np
 
 from orbitalc.analysis.logits import logits_graph
 from orbitalc.equivalence import first_outputs, graph_model
-from orbitalc.graph import Graph
+from orbitalc.graph import Array, Graph
+from orbitalc.ops.quantization import is_quantized
+from orbitalc.passes.rewrites import rewritten
 from orbitalc.robustness import Attacker
 from orbitalc.robustness.assessment import SURVEY
 from orbitalc.training.examples import Examples
@@ -19,9 +21,14 @@ class Screened(NamedTuple):
     robust: float
 
 
+def quick_logits(graph: Graph, trials: Array) -> Array:
+    """Through the rewritten graph, unless a last bit could move a quantized value a whole level."""
+    graph = logits_graph(graph)
+    return first_outputs(graph_model(graph if is_quantized(graph) else rewritten(graph)), trials)
+
+
 def accuracy(graph: Graph, examples: Examples) -> float:
-    logits = first_outputs(graph_model(logits_graph(graph)), examples.trials)
-    return float(np.mean(logits.argmax(1) == examples.labels))
+    return float(np.mean(quick_logits(graph, examples.trials).argmax(1) == examples.labels))
 
 
 def screen(graph: Graph, examples: Examples, eps: float) -> Screened:
