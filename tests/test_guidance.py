@@ -10,6 +10,7 @@ import pytest
 
 import orbitalc
 from orbitalc import extras, waiting
+from orbitalc.report.progress import status_bar
 from orbitalc.targets.zcu104.tools import run_tool
 from tests.support import Net, signed_trials
 
@@ -104,3 +105,12 @@ def test_a_checkout_that_was_never_installed_is_told_to_install_itself(monkeypat
 
     monkeypatch.setattr(extras, "requires", requires)
     assert '`pip install ".[eeg]"` in the orbitalc checkout' in extras.how_to_install("eeg")
+
+
+def test_a_notebook_gets_a_bar_without_ipywidgets(monkeypatch, capsys):
+    monkeypatch.setattr("rich.console._is_jupyter", lambda: True)
+    monkeypatch.setenv("TERM", "xterm-color")  # as ipykernel sets it
+    with status_bar("Training", True) as advance:
+        advance("first", 1, 2)
+        advance("second", 2, 2)
+    assert "second" in capsys.readouterr().err.split("\r")[-1]

@@ -4,8 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
 
 from orbitalc.training import Epoch, Progress
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+def stderr_console(**settings: Any) -> Console:
+    """rich draws in a notebook only with ipywidgets, but a notebook can redraw a line of text."""
+    from rich.console import Console
+
+    console = Console(stderr=True, **settings)
+    if console.is_jupyter:
+        return Console(stderr=True, force_jupyter=False, force_terminal=True, width=100, **settings)
+    return console
 
 
 @contextmanager
@@ -14,7 +28,7 @@ def status_bar(title: str, shown: bool) -> Iterator[Callable[[str, int, int], No
     if not shown:
         yield None
         return
-    from rich import console, progress
+    from rich import progress
 
     bar = progress.Progress(
         progress.TextColumn(title),
@@ -22,7 +36,7 @@ def status_bar(title: str, shown: bool) -> Iterator[Callable[[str, int, int], No
         progress.MofNCompleteColumn(),
         progress.TextColumn("{task.description}", markup=False),
         progress.TimeRemainingColumn(elapsed_when_finished=True),
-        console=console.Console(stderr=True),
+        console=stderr_console(),
         refresh_per_second=2,
         redirect_stdout=False,
     )
@@ -30,7 +44,7 @@ def status_bar(title: str, shown: bool) -> Iterator[Callable[[str, int, int], No
 
         def advance(status: str, done: int, total: int) -> None:
             if not bar.task_ids:
-                stack.enter_context(bar).add_task("")
+                stack.enter_context(bar).add_task(status, total=total)
             bar.update(bar.task_ids[0], completed=done, total=total, description=status)
 
         yield advance

@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
 from rich.live import Live
 
 from orbitalc.report.console import show
+from orbitalc.report.progress import stderr_console
 from orbitalc.report.summary import Table, printable
 from orbitalc.studies.engine import Tally, Watcher
 from orbitalc.studies.output import Results
@@ -163,7 +163,7 @@ class JobProgress:
 
     def __init__(self, runs: int | None, shown: bool) -> None:
         self._runs, self._start, self._logged = runs, time.monotonic(), -_LOG_SECONDS
-        self._console = Console(stderr=True, markup=False, highlight=False, quiet=not shown)
+        self._console = stderr_console(markup=False, highlight=False, quiet=not shown)
         self._tally = Tally()
 
     def say(self, text: str) -> None:
