@@ -102,7 +102,7 @@ def _trained(
     graph, history = qat.train(graph, teacher, method)
     settings = {"method": method, "recipe": learning.recipe.name, "seed": learning.seed}
     trained = remembering(graph, data, validates, recovered=True)
-    return trained, {**settings, "epochs": len(history.epochs)}
+    return trained, {**settings, "epochs": len(history.epochs), "kept_epoch": history.kept}
 
 
 def describe_quantization(quantized: Quantized, exported: Model, data: ModelData | None) -> Report:

@@ -96,6 +96,7 @@ def quantization(report: Report) -> list[str]:
     how = "Calibrated" if done["calibrated"] else "Already quantized"
     if qat := done["qat"]:
         how += f", then trained for {qat['epochs']} epochs with the {qat['method']} loss"
+        how += "" if qat["kept_epoch"] else ", which improved nothing and was undone"
     lines = [f"{how}. In INT8: {', '.join(done['layers']) or 'no layer'}."]
     if fidelity := done["fidelity"]:
         lines.append(

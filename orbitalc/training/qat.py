@@ -27,7 +27,9 @@ with needs_train_extra():
     from torch import Tensor, nn
 
 # Relative to each weight's size. Rounding has moved a weight by less than 1% of that.
-_RATES = {"clean": 3e-4, "trades": 3e-3}
+_RATE = 3e-4
+# TRADES must move the weights much further. Steps keep their rate, or they would wander.
+_WEIGHT_PACES = {"clean": 1, "trades": 10}
 _FEWEST_STEPS, _FEWEST_EPOCHS = 100, 10
 _STEP_PACE = 40.0  # how many times faster than a weight a step moves
 
@@ -52,6 +54,7 @@ class QuantizedNetwork(Network):
         )
         self.logarithms = nn.ParameterList(logarithms)
         self._learned = dict(zip(steps, self.logarithms, strict=True))
+        # The loop optimizes whatever is in `weights`, at the plain rate if the graph lacks its key.
         self.weights |= {Constant(np.empty(0)): parameter for parameter in self.logarithms}
 
     def _quantized(self) -> dict[Constant, Tensor]:
@@ -101,11 +104,12 @@ def qat_lesson(
         return float(divergence(wanted, ours)), float(right.mean())
 
     schedule = replace(recipe.recovery, fewest_steps=_FEWEST_STEPS, fewest_epochs=_FEWEST_EPOCHS)
+    sizes, pace = paced_by_size(graph), _WEIGHT_PACES[method]
     return Lesson(
-        replace(schedule, learning_rate=_RATES[method]),
+        replace(schedule, learning_rate=_RATE),
         unlikeness,
         Augmenter(fitting, is_phase_locked(fitting, random), random),
-        paced_by_size(graph),
+        {weight: replace(how, pace=pace * how.pace) for weight, how in sizes.items()},
         judge if method == "clean" else clean_judge,
         network=QuantizedNetwork,
     )

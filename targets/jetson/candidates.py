@@ -62,7 +62,6 @@ def with_agreement(candidate: Candidate, baseline: Graph, trials: Array) -> Cand
         head = Head.of(baseline)
     except ModelError:
         return candidate
-
     trials = spread_sample(trials, _AGREEMENT_TRIALS)
     models = SimulatedRunner(candidate.model, threads=1).run, graph_model(baseline)
     same = np.equal(*(head.classes(model, trials) for model in models))
