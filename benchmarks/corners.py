@@ -57,14 +57,12 @@ def function(code: str, arrays: str | None = "trials.npz") -> list[str]:
     return ["-c", f"import numpy, orbitalc; {reading}{code}"]
 
 
-def compiles(target: str) -> dict[str, list[str]]:
+def compiles(target: str, needs_data: bool = False) -> dict[str, list[str]]:
+    """Recovery is the same for all targets, so it has a case of its own."""
     line = f"compile eegnet.onnx --target {target}"
-    return {
-        f"compile {target}": command(f"{line} -o {target}"),
-        f"compile {target} --prune --data": command(
-            f"{line} --prune 0.25 --data trials.npz --epochs 1 -o {target}-recovered"
-        ),
-    }
+    pruned = f"{line} --prune 0.25 --data trials.npz --recover none -o {target}-pruned"
+    bare = {} if needs_data else {f"compile {target}": command(f"{line} -o {target}")}
+    return {**bare, f"compile {target} --prune --data": command(pruned)}
 
 
 CASES = {
@@ -76,11 +74,16 @@ CASES = {
     "inspect": command("inspect eegnet.onnx"),
     **compiles("onnx"),
     **compiles("cpu"),
-    "compile cpu --prune": command("compile eegnet.onnx --target cpu --prune 0.25 -o cpu-pruned"),
-    "compile cpu --data": command("compile eegnet.onnx --target cpu --data trials.npz -o cpu-data"),
+    "compile cpu --prune": command("compile eegnet.onnx --target cpu --prune 0.25 -o cpu-blind"),
+    "compile cpu, recovering": command(
+        "compile eegnet.onnx --target cpu --prune 0.25 --data trials.npz --epochs 1 -o recovered"
+    ),
     **compiles("cuda"),
     **compiles("jetson-fp16"),
-    **compiles("jetson-int8"),
+    **compiles("jetson-int8", needs_data=True),
+    "compile jetson-int8 --qat": command(
+        "compile eegnet.onnx --target jetson-int8 --data trials.npz --qat --epochs 1 -o qat"
+    ),
     **compiles("zcu104-hls"),
     "compile zcu104-splr": command("compile elm.onnx --target zcu104-splr -o zcu104-splr"),
     "verify --data": command("verify cpu --data trials.npz"),
@@ -98,8 +101,8 @@ CASES = {
     "load cpu": function("orbitalc.load('cpu')(X)"),
     "load onnx": function("orbitalc.load('onnx')(X)"),
     "load jetson-fp16": function("orbitalc.load('jetson-fp16')(X)"),
-    "load jetson-int8": function("orbitalc.load('jetson-int8-recovered')(X)"),
-    "load zcu104-hls": function("orbitalc.load('zcu104-hls-recovered')(X[:32])"),
+    "load jetson-int8": function("orbitalc.load('jetson-int8-pruned')(X)"),
+    "load zcu104-hls": function("orbitalc.load('zcu104-hls-pruned')(X[:32])"),
     "load zcu104-splr": function("orbitalc.load('zcu104-splr')(X[:32])", "frames.npz"),
     "to_torch": function("orbitalc.to_torch('eegnet.onnx')", None),
     "attack": function("orbitalc.attack('eegnet.onnx', X, numpy.eye(4)[y])"),

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from orbitalc.data.rows import by_chunks
 from orbitalc.graph import Array
 from orbitalc.training.augmentation import sensor_noise
 from orbitalc.training.examples import Examples
@@ -57,7 +58,7 @@ def find_rhythms(examples: Examples, taps: int, count: int, random: np.random.Ge
     samples = examples.trials.shape[-1]
     from_edge = np.minimum(np.arange(samples), np.arange(samples)[::-1]) / samples
     taper = np.square(np.sin(np.minimum(from_edge / _TAPERED_SHARE, 1) * np.pi / 2))
-    spectra = np.fft.rfft(examples.trials * taper).astype(np.complex64)
+    spectra = by_chunks(lambda x: np.fft.rfft(x * taper).astype(np.complex64), examples.trials)
     kernels = np.concatenate([_bank(taps, taps), _bank(taps // _WIDE_BAND_FACTOR, taps)])
     gains = np.square(np.abs(np.fft.rfft(kernels, samples)))
     gains /= gains.sum(1, keepdims=True)
