@@ -27,6 +27,7 @@ bench: $(VENV)/.dev
 	$(INSTALL) ".[bench]"
 	$(BIN)/python -m benchmarks.eegnet
 	$(BIN)/python -m benchmarks.zoo
+	$(BIN)/python -m benchmarks.corners
 	$(BIN)/python -m benchmarks.training_speed
 	$(BIN)/python -m benchmarks.training_trades_speed
 	$(BIN)/python -m benchmarks.attacks

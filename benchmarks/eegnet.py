@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import orbitalc
@@ -20,6 +17,7 @@ from benchmarks.peers import (
     print_heading,
     print_row,
 )
+from benchmarks.processes import python_cost
 from tests.decoders import eegnet
 
 # Electrodes, samples, F1, D, F2 and taps.
@@ -58,16 +56,10 @@ def pruned(path: Path, scratch: Path) -> None:
 
 def command_cost(arguments: list[str], scratch: Path) -> tuple[float, float]:
     """Seconds and peak megabytes, the C compiler's included, with nothing cached."""
-    # A fresh parent, because a child's peak memory starts from its parent's.
-    parent = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    command = [sys.executable, "-S", "-c", parent, sys.executable, "-m", "orbitalc", *arguments]
-    environment = {**os.environ, "ORBITALC_CACHE": tempfile.mkdtemp(dir=scratch)}
-    start = time.perf_counter()
-    output = subprocess.check_output(command, env=environment, cwd=scratch, text=True)
-    return time.perf_counter() - start, int(output.split()[-1]) / 1024
+    cost = python_cost(["-m", "orbitalc", *arguments], scratch, Path(tempfile.mkdtemp(dir=scratch)))
+    if cost.status:
+        sys.exit(cost.messages)
+    return cost.wall_seconds, cost.megabytes
 
 
 def main() -> None:
