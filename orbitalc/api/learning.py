@@ -122,4 +122,6 @@ def predict(
 def preprocess(model: PathLike, data: Data, *, split: str = "test", **options: Any) -> Array:
     """The trials that `predict` would run, as the input of `load(artifact)`."""
     loaded = ModelData.load(Decoder.open(model, None, None).graph, data, Reading.parse(options))
-    return loaded.inputs_of(loaded.rows(split))
+    inputs = loaded.inputs_of(loaded.rows(split))
+    # Without preprocessing, these may be the caller's own array.
+    return inputs if loaded.provenance.preprocessing else inputs.copy()

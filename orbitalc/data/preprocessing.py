@@ -10,7 +10,7 @@ import numpy as np
 
 from orbitalc.data.batch import Array
 from orbitalc.data.filtering import Filter, overlap, remaining
-from orbitalc.data.rows import chunks, deviations_in_time
+from orbitalc.data.rows import chunks, deviations_in_time, rows_of
 from orbitalc.data.trials import UNFILTERED, Band, Trials
 from orbitalc.data.units import conversion
 from orbitalc.errors import InputError
@@ -99,8 +99,8 @@ class Preprocessing:
             deviations[rows] = scaled.std(2)
             with np.errstate(over="ignore"):  # `_check_scale` explains it better
                 inputs[rows] = scaled
-        if len(inputs):
-            self._check_scale(_level(deviations) / self.usual_level, trials)
+        for split in trials.splits:
+            self._check_scale(_level(deviations[split]) / self.usual_level, trials, split)
         return inputs
 
     def _filtered(self, trials: Trials) -> Iterator[Array]:
@@ -154,10 +154,10 @@ class Preprocessing:
                 f"{trials.band[1]:g} Hz, but the model needs {wanted[0]:g} to {wanted[1]:g} Hz"
             )
 
-    def _check_scale(self, ratio: float, trials: Trials) -> None:
+    def _check_scale(self, ratio: float, trials: Trials, rows: Array) -> None:
         if 1 / _WILD_SCALE < ratio < _WILD_SCALE:
             return
-        if (trials.signals == trials.signals[..., :1]).all():
+        if ((signals := rows_of(trials.signals, rows)) == signals[..., :1]).all():
             raise InputError(f"every electrode of {trials.source} is flat")
         if self.unit is None:
             fix = "the model's unit is unknown, so rescale the data or train with --unit"

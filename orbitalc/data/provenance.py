@@ -23,7 +23,7 @@ from orbitalc.data.fingerprints import (
 )
 from orbitalc.data.mne_sources import Cut
 from orbitalc.data.preprocessing import Preprocessing, require_level
-from orbitalc.data.rows import finite_rows
+from orbitalc.data.rows import finite_rows, rows_of
 from orbitalc.data.trials import Trials
 from orbitalc.data.units import parse_unit
 from orbitalc.errors import InputError, ModelError
@@ -54,7 +54,8 @@ class Provenance:
             inputs = as_batch(signals, shape)
         if not finite_rows(inputs).all():
             raise InputError(f"{trials.source} holds values too large for float32")
-        require_level(inputs, self.level, trials.source)
+        for split in trials.splits if self.level else ():
+            require_level(rows_of(inputs, split), self.level, trials.source)
         return inputs
 
     def recognise(self, inputs: Array) -> tuple[Array, Array]:

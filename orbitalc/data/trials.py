@@ -43,6 +43,11 @@ class Trials:
         return replace(self, signals=signals, is_test=self.is_test[rows], labels=labels)
 
     @property
+    def splits(self) -> list[Array]:
+        """A mask for each that has trials. Checked alone, a fault in the smaller still shows."""
+        return [rows for rows in (~self.is_test, self.is_test) if rows.any()]
+
+    @property
     def training(self) -> Trials:
         return self.select(~self.is_test)
 

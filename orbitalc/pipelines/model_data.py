@@ -16,7 +16,7 @@ from orbitalc.data.rows import rows_of
 from orbitalc.data.trials import listed
 from orbitalc.equivalence import first_outputs, graph_model
 from orbitalc.errors import InputError
-from orbitalc.graph import Array, Graph, Shape
+from orbitalc.graph import Array, Graph
 from orbitalc.pipelines.artifact import Report
 
 _PROBED_TRIALS, _LEAST_SPREAD = 8, 1e-3
@@ -34,7 +34,7 @@ class ModelData:
     def load(cls, graph: Graph, data: Data, reading: Reading) -> ModelData:
         provenance = Provenance.from_metadata(graph.metadata)
         trials = load_trials(data, reading, provenance.cut)
-        inputs = _network_inputs(trials, provenance, graph.input.shape)
+        inputs = provenance.inputs(trials, graph.input.shape)
         if provenance.preprocessing and (odd := provenance.preprocessing.odd_electrodes(inputs)):
             note = f"Electrode {listed(odd)} is dead or far out of scale, so distrust the results."
             trials = replace(trials, notes=(*trials.notes, note))
@@ -118,17 +118,6 @@ def _warn_of_volts(graph: Graph, inputs: Array) -> None:
             "epochs.apply_function(lambda x: x * 1e6)",
             stacklevel=2,
         )
-
-
-def _network_inputs(trials: Trials, provenance: Provenance, shape: Shape) -> Array:
-    """One split at a time, so that a wrong scale in the smaller one is still noticed."""
-    splits = [rows for rows in (~trials.is_test, trials.is_test) if rows.any()]
-    if len(splits) == 1 and provenance.preprocessing:  # which makes a new array already
-        return provenance.inputs(trials, shape)
-    inputs = np.empty((len(trials), *shape), np.float32)
-    for rows in splits:
-        inputs[rows] = provenance.inputs(trials.select(rows), shape)
-    return inputs
 
 
 def describe_data(trials: Trials) -> Report:
