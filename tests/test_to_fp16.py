@@ -2,9 +2,11 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
+from packaging.version import Version
 
 from orbitalc.analysis.envelope import envelope_of
 from orbitalc.analysis.rounding import with_real_rounding
@@ -202,6 +204,10 @@ def test_numbers_that_fp16_cannot_hold(kind, numbers):
     assert_matches(converted, model, microvolts(1))
 
 
+@pytest.mark.skipif(
+    Version(onnxruntime.__version__) < Version("1.24"),
+    reason="its LayerNormalization overshoots on extreme trials, so one more layer stays in FP32",
+)
 @pytest.mark.parametrize("masked", [-1e9, -np.inf])
 def test_masked_attention(masked):
     net = Net(24, 32)
