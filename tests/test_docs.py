@@ -43,6 +43,7 @@ NOT_RUN = {
     "eegnet_create(": "needs the CUDA toolkit",
     "nvcc ": "needs the CUDA toolkit",
     "build_engine": "needs a Jetson",
+    "trtexec ": "needs a Jetson",
     "vivado ": "needs Vivado",
     ".on_board(": "needs a ZCU104",
 }

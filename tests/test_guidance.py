@@ -1,6 +1,9 @@
 """What a newcomer is told: during long work, after a common slip, and when a package is missing."""
 
+import os
 import shlex
+import signal
+import subprocess
 import sys
 import time
 import warnings
@@ -58,6 +61,25 @@ def test_progress_decides_whether_a_compile_speaks(
     orbitalc.compile(model, target="cpu", output=tmp_path / "out", progress=progress)
     err = capsys.readouterr().err
     assert "Compiling C" in err if progress else not err
+
+
+def test_ctrl_c_leaves_nothing_half_written(model, tmp_path):
+    # This compiler presses Ctrl-C once it is asked for the library.
+    compiler = tmp_path / "cc.sh"
+    compiler.write_text('case "$*" in *-shared*) kill -INT $PPID ;; *) exec cc "$@" ;; esac')
+    work = tmp_path / "work"
+    work.mkdir()
+    done = subprocess.run(
+        [sys.executable, "-m", "orbitalc", "compile", model, "--target", "cpu"],
+        cwd=work,
+        env=os.environ | {"CC": f"sh {compiler}", "ORBITALC_CACHE": str(work / "cache")},
+        capture_output=True,
+        text=True,
+        # A shell starts its background jobs with the signal ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert done.returncode == 130 and done.stderr.endswith("orbitalc: interrupted\n")
+    assert sorted(path.name for path in work.rglob("*")) == ["build", "cache", "cpu"]
 
 
 def test_volts_are_noticed_by_a_model_that_expects_microvolts(model):

@@ -44,7 +44,7 @@ def among(prints: Array, known: Array) -> Array:
         return lengths - 2 * (others @ one) + one @ one
 
     # The smallest distance from a known trial is to itself.
-    nearest = [np.partition(np.append(squared_distances(x), np.inf), 1)[1] for x in others]
+    nearest = [np.partition(np.append(squared_distances(x), [np.inf]), 1)[1] for x in others]
     limits = np.clip(
         _OF_NEAREST**2 * np.array(nearest), _STORED**2 * lengths, _FILTERED**2 * lengths
     )

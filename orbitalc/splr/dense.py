@@ -44,7 +44,7 @@ class DenseLayer(HiddenLayer):
         cls, settings: Settings, shape: tuple[int, ...], levels: Array, random: np.random.Generator
     ) -> DenseLayer:
         """Each unit's boundary passes between a few of the frames, so no unit is stuck."""
-        pattern = np.append(random.integers(2, size=DEGREE - 1), 1)
+        pattern = np.append(random.integers(2, size=DEGREE - 1), [1])
         layer = cls(settings, shape, pattern, np.zeros(settings.units))
         sums = layer._sums(levels)
         rows = random.integers(len(sums), size=(_BLENDED_FRAMES, settings.units))
