@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +9,7 @@ import onnx
 from onnx import helper
 
 from orbitalc.errors import InputError
+from orbitalc.files.scratch import writable_home, write_whole
 from orbitalc.graph import FLOAT32, Graph, Node, Port
 from orbitalc.ops.writer import OnnxWriter
 
@@ -69,14 +68,8 @@ def check_destination(path: Path, suffix: str = ".onnx") -> None:
     """Before training, so that a slip of the hand costs neither the run nor a recording."""
     if path.is_dir() or path.suffix.lower() != suffix:
         raise InputError(f"the output must be a file whose name ends in {suffix}, not {path}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(path.parent, os.W_OK):
-        raise InputError(f"the folder {path.parent} cannot be written to")
+    writable_home(path.parent)
 
 
 def save_graph(graph: Graph, path: Path) -> None:
-    """An earlier file stays whole until the new one is."""
-    with tempfile.TemporaryDirectory(prefix=".orbitalc-", dir=path.parent) as scratch:
-        staged = Path(scratch, path.name)
-        staged.write_bytes(to_onnx(graph).SerializeToString())
-        staged.replace(path)
+    write_whole(path, to_onnx(graph).SerializeToString())

@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
-import tempfile
+import re
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import platformdirs
 
 from orbitalc import __path__ as core
+from orbitalc.files.checksums import checksum, unchanged
+from orbitalc.files.scratch import scratch_folder
 from orbitalc.passes import __path__ as passes
 from orbitalc.targets import __path__ as targets
+
+MAX_BYTES = 2**30  # of each kind
+# Another process may be about to open a file that it has just asked for.
+_RECENT_SECONDS = 3600
+_SEAL = ".sha256"
+# ORBITALC_CACHE may name a folder that also holds the user's files.
+_OWN_NAME = re.compile(r"[0-9a-f]{32}\.\w+")
 
 
 def cache_folder(kind: str) -> Path:
@@ -26,16 +38,49 @@ def cache_folder(kind: str) -> Path:
 def cached_file(
     kind: str, identity: bytes, suffix: str, build: Callable[[Path], list[Path]]
 ) -> Path:
-    """The file with this identity. `build` makes it in a folder, if there is none yet.
+    """The file with this identity. `build` makes it in a folder, if it is missing or damaged.
 
-    `build` returns the files to keep, the wanted one last. They differ only in their suffixes.
+    `build` returns the files to keep. They differ only in their suffixes.
     """
     wanted = cache_folder(kind) / f"{hashlib.sha256(identity).hexdigest()[:32]}{suffix}"
-    if not wanted.exists():
-        with tempfile.TemporaryDirectory(dir=wanted.parent) as scratch:
-            for file in build(Path(scratch)):
+    seal = wanted.with_suffix(_SEAL)
+    if not _is_intact(seal):
+        with scratch_folder(wanted.parent) as scratch:
+            files = build(scratch)
+            sums = {wanted.with_suffix(file.suffix).name: checksum(file) for file in files}
+            (listing := scratch / seal.name).write_text(json.dumps(sums), encoding="ascii")
+            for file in (*files, listing):
                 file.replace(wanted.with_suffix(file.suffix))
+        _trim(wanted.parent)
     return wanted
+
+
+def _is_intact(seal: Path) -> bool:
+    """A library that a power cut has truncated would crash the process that loads it."""
+    with suppress(OSError):  # a cache may be read-only
+        os.utime(seal)
+    try:
+        listed = json.loads(seal.read_bytes())
+        return bool(listed) and unchanged(seal.parent, listed.items()) == listed.keys()
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
+def _trim(folder: Path) -> None:
+    """Removes the builds that were used longest ago, until the rest fit."""
+    builds: dict[str, dict[Path, os.stat_result]] = {}
+    for path in folder.iterdir():
+        if _OWN_NAME.fullmatch(path.name):
+            with suppress(OSError):  # another process is trimming too
+                status = path.stat()
+                builds.setdefault(path.stem, {})[path] = status
+    used = {key: max(x.st_mtime for x in files.values()) for key, files in builds.items()}
+    total = 0
+    for key in sorted(used, key=used.__getitem__, reverse=True):
+        total += sum(status.st_size for status in builds[key].values())
+        if total > MAX_BYTES and used[key] < time.time() - _RECENT_SECONDS:
+            for path in builds[key]:
+                path.unlink(missing_ok=True)
 
 
 @cache

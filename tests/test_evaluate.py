@@ -8,6 +8,7 @@ import pytest
 from scipy.stats import binomtest
 
 import orbitalc
+from orbitalc.pipelines.artifact import seal
 from orbitalc.robustness import Assessor, Attacker, Found
 from orbitalc.robustness.intervals import proportion_interval
 from tests.decoders import Linear, balanced_eegnet
@@ -113,6 +114,8 @@ def test_an_artifact_is_judged_by_its_compiled_model():
     assert report["robust"] == report["certified"] == np.mean(model.worst_margins(EPS) > 0)
     model.net.add("Neg", model.net.nodes[-1].name)
     model.net.save(artifact.path / "model.onnx")
+    (artifact.path / "report.json").unlink()
+    seal(artifact.path, artifact.report)
     changed_report = orbitalc.evaluate(artifact, "data.npz", eps=EPS)
     assert changed_report["clean"] == 1 - report["clean"]
     assert changed_report["certified"] is None

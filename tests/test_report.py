@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 import orbitalc
 from orbitalc.report.page import write_search_page, write_study_page
 from orbitalc.report.plot_candidates import widths
-from orbitalc.report.summary import printable
+from orbitalc.text import printable
 from tests.support import Net
 from tests.test_report_support import search_result, study_result
 

@@ -159,7 +159,9 @@ def test_a_killed_script_leaves_no_process_and_its_study_resumes(reference, tmp_
             for socket in process.net_connections()
         ]
     assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
+    killed = time.monotonic()
     wait_for(lambda: not any(map(is_alive, children)))
+    assert time.monotonic() - killed < 20
     assert not (output / "results.json").exists()
 
     damaged, *intact = sorted(stored(output).items())

@@ -140,7 +140,7 @@ def inspect(
 
 def verify(artifact: PathLike, data: Data | None = None, **options: Any) -> Report:
     """Compares an artifact with its reference. Raises CheckError if they differ."""
-    return verify_artifact(Artifact.open(artifact), data, reading_of(data, options))
+    return verify_artifact(Artifact.read(artifact), data, reading_of(data, options))
 
 
 def bench(artifact: PathLike, batch: int = 256, seconds: float | None = None) -> Report:

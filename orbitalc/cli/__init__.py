@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 import warnings
 
@@ -9,6 +10,7 @@ import click
 
 import orbitalc
 from orbitalc.cli import attacking, compiling, learning, studies
+from orbitalc.text import printable
 
 _COMMANDS = [
     compiling.compile_command,
@@ -31,7 +33,8 @@ def commands() -> None:
 
 
 def main() -> None:
-    warnings.formatwarning = lambda message, *_, **__: f"orbitalc: warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: _line(f"warning: {message}") + "\n"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # cleans up as Ctrl-C does
     try:
         commands.main(prog_name="orbitalc", standalone_mode=False)
     except click.ClickException as error:
@@ -47,6 +50,10 @@ def main() -> None:
         _fail(str(error) or "out of memory", 2)
 
 
+def _line(message: str) -> str:
+    return f"orbitalc: {printable(' '.join(message.splitlines()))}"
+
+
 def _fail(message: str, code: int) -> None:
-    click.echo(f"orbitalc: {' '.join(message.splitlines())}", err=True)
+    click.echo(_line(message), err=True)
     sys.exit(code)

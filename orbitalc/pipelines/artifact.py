@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import filecmp
 import hashlib
 import json
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from orbitalc.errors import InputError
+from orbitalc.files.checksums import checksums, holds, unchanged
+from orbitalc.files.folders import replacing, settle
 from orbitalc.targets import get_target
 from orbitalc.targets.base import Runner, thread_count
 
@@ -30,6 +29,7 @@ _NEEDED: dict[str, Any] = {
     "input_shape": list,
     "pruning": dict | None,
 }
+_DAMAGED = "copy the artifact again, or compile it again"
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,20 @@ class Artifact:
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> Artifact:
-        path = Path(folder)
+        """For running it. Files that orbitalc does not read, such as C, are the user's to edit."""
+        artifact = cls.read(folder)
+        path, report = artifact.path, artifact.report
+        if report.get("checksum", sealed := _checksum(report)) != sealed:
+            raise InputError(f"{path / REPORT_FILE} is damaged, or was edited; {_DAMAGED}")
+        models = [x for x in report["files"].items() if x[0].endswith(".onnx") and holds(path, x[0])]
+        if changed := sorted(dict(models).keys() - unchanged(path, models)):
+            raise InputError(f"{path / changed[0]} is damaged, or was edited; {_DAMAGED}")
+        return artifact
+
+    @classmethod
+    def read(cls, folder: str | os.PathLike[str]) -> Artifact:
+        """Its report, whatever has become of its other files."""
+        settle(path := Path(folder))
         try:
             report = json.loads((path / REPORT_FILE).read_bytes())
             version = int(report["format_version"])
@@ -56,14 +69,14 @@ class Artifact:
                 f"{path} is not an artifact: it has no {REPORT_FILE}; "
                 "give a folder that `orbitalc compile` wrote"
             ) from None
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
             raise InputError(f"{path / REPORT_FILE} is damaged, or is not orbitalc's") from None
         if version > FORMAT_VERSION:
             raise InputError(f"{path} has format version {version}; upgrade orbitalc to open it")
         if wrong := [
             key for key, kind in _NEEDED.items() if not isinstance(report.get(key, ...), kind)
         ]:
-            raise InputError(f"{path / REPORT_FILE} is damaged: it has no valid {wrong[0]!r}")
+            raise InputError(f"{path / REPORT_FILE} has no valid {wrong[0]!r}, so it is damaged; {_DAMAGED}")
         return cls(path, report)
 
     @property
@@ -77,8 +90,8 @@ class Artifact:
         return self.path / (PRUNED_FILE if self.report["pruning"] else SOURCE_FILE)
 
     def changed_files(self) -> list[str]:
-        listed = self.report["files"].items()
-        return [n for n, sha in listed if not _holds(self.path, n) or _sha(self.path / n) != sha]
+        listed = self.report["files"]
+        return sorted(listed.keys() - unchanged(self.path, listed.items()))
 
     def runner(self, threads: int | None = None) -> Runner:
         target = get_target(self.report["target"])
@@ -86,83 +99,33 @@ class Artifact:
 
 
 def seal(folder: Path, report: Report) -> Report:
-    """Writes report.json, with a checksum for each other file."""
-    files = {name: _sha(folder / name) for name in _files(folder)}
-    sealed = {"format_version": FORMAT_VERSION, **report, "files": files}
+    """Writes report.json, with a checksum for itself and for each other file."""
+    sealed = {"format_version": FORMAT_VERSION, **report, "files": checksums(folder)}
+    sealed["checksum"] = _checksum(sealed)
     (folder / REPORT_FILE).write_text(json.dumps(sealed, indent=2) + "\n", encoding="utf-8")
     return sealed
 
 
-@contextmanager
-def staged(destination: Path, source: Path | None) -> Iterator[Path]:
+def _checksum(report: Report) -> str:
+    """Of what loading relies on. It stays the same when a program only reformats the file."""
+    facts = [report[key] for key in ("target", "input_shape", "details", "verification")]
+    facts += [bool(report.get(key)) for key in ("pruning", "quantization")]
+    text = json.dumps(json.loads(json.dumps(facts), parse_int=float), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def staged(destination: Path, source: Path | None) -> AbstractContextManager[Path]:
     """An empty folder whose files reach `destination` only if the block succeeds."""
-    destination = destination.resolve()
-    if destination.exists() and not destination.is_dir():
-        raise InputError(f"the output {destination} is a file, not a folder")
     inside = source and source.resolve()
-    if inside and inside.parent == destination and inside.name in _owned(destination):
+    if inside and inside.parent == destination.resolve() and inside.name in _owned(destination):
         raise InputError(f"{source} would be replaced by its own output; choose another folder")
-    home = destination if destination.exists() else destination.parent
-    home.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".orbitalc-", dir=home) as scratch:
-        folder = Path(scratch, "artifact")
-        folder.mkdir()
-        yield folder
-        if destination.exists():
-            _replace_files(folder, destination)
-        else:
-            folder.rename(destination)
-
-
-def _replace_files(folder: Path, destination: Path) -> None:
-    """Moves the files in one by one, so that those the user keeps there are never touched."""
-    owned, fresh = _owned(destination), set(_files(folder))
-    obstacles = {_obstacle(name, folder, destination) for name in fresh - owned}
-    if foreign := sorted(filter(None, obstacles)):
-        raise InputError(
-            f"{destination} holds {', '.join(foreign)}, which orbitalc did not write or which "
-            "changed since; move or delete that, or choose another folder"
-        )
-    for name in sorted(fresh, key=lambda name: name == REPORT_FILE):
-        (destination / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).replace(destination / name)
-    for name in owned - fresh:
-        (destination / name).unlink()
-        for parent in Path(name).parents[:-1]:
-            with suppress(OSError):  # it is not empty
-                (destination / parent).rmdir()
-
-
-def _obstacle(name: str, folder: Path, destination: Path) -> str | None:
-    """What is in the way of a new file: another file, or anything but a folder above it."""
-    for parent in Path(name).parents[:-1]:
-        path = destination / parent
-        if path.is_symlink() or path.is_file():
-            return parent.as_posix()
-    path = destination / name
-    return name if path.exists() and not filecmp.cmp(folder / name, path, False) else None
-
-
-def _files(folder: Path) -> list[str]:
-    paths = (path for path in folder.rglob("*") if path.is_file())
-    return sorted(path.relative_to(folder).as_posix() for path in paths)
-
-
-def _holds(folder: Path, name: str) -> bool:
-    """A report may be a stranger's, so a name that leads out of the folder names no file."""
-    path = folder.resolve() / name
-    inside = "\0" not in name and not Path(name).is_absolute()
-    return inside and path.parent.resolve() == path.parent and path.is_file()
+    return replacing(destination, _owned)
 
 
 def _owned(folder: Path) -> set[str]:
     """The files that an earlier compile wrote, and that nobody has edited."""
     try:
-        earlier = Artifact.open(folder)
+        earlier = Artifact.read(folder)
     except InputError:
         return set()
-    return {REPORT_FILE, *earlier.report["files"]}.difference(earlier.changed_files())
-
-
-def _sha(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    return {REPORT_FILE, *unchanged(folder, earlier.report["files"].items())}

@@ -18,6 +18,7 @@ _PROBES = 16
 def verify_artifact(artifact: Artifact, data: Data | None, reading: Reading) -> Report:
     if changed := artifact.changed_files():
         raise CheckError(f"changed or missing since the compile: {', '.join(changed)}")
+    artifact = Artifact.open(artifact)
     reference = open_source(artifact.reference, None, artifact.report["input_shape"])
     if data is None:
         trials, simulated = probe_trials(reference.graph, _PROBES, seed=1), False

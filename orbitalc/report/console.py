@@ -8,12 +8,13 @@ import rich.box
 import rich.table
 from rich.console import Console
 
+from orbitalc.text import printable
 from orbitalc.pipelines.artifact import Artifact, Report
 from orbitalc.pipelines.decoder_training import TrainedModel
 from orbitalc.pipelines.prediction import Predictions
 from orbitalc.report import evaluation, hardware, summary
 from orbitalc.report.csv_table import write_predictions
-from orbitalc.report.summary import Table, printable
+from orbitalc.report.summary import Table
 from orbitalc.targets.jetson.board.summary import lines as contest_lines
 
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import csv
-import tempfile
+import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
+from orbitalc.text import printable
 from orbitalc.data.labels import is_number
 from orbitalc.errors import InputError
+from orbitalc.files.scratch import write_whole
 from orbitalc.pipelines.prediction import Predictions
-from orbitalc.report.summary import printable
 
 _TRIALS_START = b"eps,trial,class,answer,clean,robust,"
 
@@ -33,12 +34,9 @@ def check_replaceable(path: Path) -> None:
 
 
 def write_trials(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".orbitalc-", dir=path.parent) as scratch:
-        with Path(scratch, "trials").open("w", encoding="utf-8", newline="") as file:
-            table = csv.writer(file, lineterminator="\n")
-            table.writerows([list(rows[0]), *(map(_cell, row.values()) for row in rows)])
-        Path(scratch, "trials").replace(path)
+    table = csv.writer(text := io.StringIO(), lineterminator="\n")
+    table.writerows([list(rows[0]), *(map(_cell, row.values()) for row in rows)])
+    write_whole(path, text.getvalue().encode())
 
 
 def _cell(value: Any) -> Any:

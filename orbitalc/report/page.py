@@ -10,6 +10,7 @@ import jinja2
 import numpy as np
 import onnx
 
+from orbitalc.text import printable
 from orbitalc.pipelines.artifact import Report
 from orbitalc.report import hardware, summary
 from orbitalc.robustness.intervals import proportion_interval
@@ -70,4 +71,4 @@ def _write(folder: Path, template: str, **content: Any) -> None:
 def _visible(value: Any) -> Any:
     """Spells out the control codes in a name. Markup is the templates' own, and stays."""
     is_text = isinstance(value, str) and not hasattr(value, "__html__")
-    return summary.printable(value) if is_text else value
+    return printable(value) if is_text else value

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation, Transform
 
-from orbitalc.report.summary import printable
+from orbitalc.text import printable
 from orbitalc.report.svg import COLOURS
 from orbitalc.studies.results import Estimate
 

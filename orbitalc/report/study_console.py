@@ -8,9 +8,10 @@ from contextlib import contextmanager
 
 from rich.live import Live
 
+from orbitalc.text import printable
 from orbitalc.report.console import show
 from orbitalc.report.progress import stderr_console
-from orbitalc.report.summary import Table, printable
+from orbitalc.report.summary import Table
 from orbitalc.studies.engine import Tally, Watcher
 from orbitalc.studies.output import Results
 from orbitalc.studies.results import (

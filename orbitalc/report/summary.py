@@ -20,11 +20,6 @@ class Table:
     numeric: frozenset[str] = _NUMERIC
 
 
-def printable(text: str) -> str:
-    """Names come from files, and may hold a terminal's control codes."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def savings(report: Report) -> Table:
     """Each stage against the one before, so that pruning and rewriting get separate credit."""
     titles = {"source": "source", "pruned": "after pruning", "rewritten": "after rewriting"}

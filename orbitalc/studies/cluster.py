@@ -23,6 +23,7 @@ from weakref import WeakKeyDictionary
 from orbitalc.devices import CPU, current_device
 from orbitalc.errors import InputError, MissingToolError, OrbitalcError
 from orbitalc.extras import how_to_install
+from orbitalc.studies import local_workers
 from orbitalc.studies.engine import ThisProcess, Workers
 from orbitalc.studies.jobs import Call, Job, Product, Shared
 
@@ -120,14 +121,14 @@ def _local_cluster(count: int) -> Iterator[tuple[str, Callable[[], None]]]:
         SpecCluster(scheduler=scheduler) as cluster,
         (log := Path(scratch, "workers.log")).open("wb") as output,
     ):
-        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        command = [sys.executable, "-m", local_workers.__name__, scratch, cluster.scheduler_address]
         command += [f"--nworkers={count}", "--nthreads=1", "--memory-limit=0", "--death-timeout=60"]
         command += [f"--host={_LOOPBACK}", "--no-dashboard", f"--dashboard-address={_LOOPBACK}:0"]
         path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         process = subprocess.Popen(
             [*command, f"--local-directory={scratch}"],
             env=os.environ | path,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
         )
@@ -142,7 +143,7 @@ def _local_cluster(count: int) -> Iterator[tuple[str, Callable[[], None]]]:
         finally:
             # Each worker ends with its parent. A polite stop would wait for the running jobs.
             process.kill()
-            process.wait()
+            process.communicate()
 
 
 class _DaskWorkers:

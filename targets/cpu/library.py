@@ -6,20 +6,23 @@ from collections.abc import Callable
 from pathlib import Path
 
 from orbitalc.codegen.machine import Machine
+from orbitalc.export import to_onnx
+from orbitalc.graph import Graph
 from orbitalc.targets.cache import cached_file, generator_digest
 from orbitalc.targets.cpu.source import CSource
 from orbitalc.targets.cpu.toolchain import system_toolchain
 
 
-def cached_library(model: Path, machine: Machine, generate: Callable[[], CSource]) -> Path:
-    """The library for this model file, calling `generate` only if there is none yet."""
+def cached_library(graph: Graph, machine: Machine, generate: Callable[[], CSource]) -> Path:
+    """The library for this graph, calling `generate` only if there is none yet."""
 
     def build(folder: Path) -> list[Path]:
         source = generate()
         source.write(folder)
         return [system_toolchain().build_extension(source.write_python_bridge(folder))]
 
-    return cached_build(model.read_bytes() + repr(machine).encode(), build)
+    # Not by the model's file, which another compile may have replaced since it was read.
+    return cached_build(to_onnx(graph).SerializeToString() + repr(machine).encode(), build)
 
 
 def cached_build(identity: bytes, build: Callable[[Path], list[Path]]) -> Path:

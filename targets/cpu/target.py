@@ -30,9 +30,9 @@ class CpuTarget(Target):
     def emit(self, graph: Graph, folder: Path, job: Job) -> Emitted:
         cpu, prefix = job.options.get("cpu", "native"), c_prefix(job.name)
         machine = _machine(cpu)
-        source = CSource(stored_graph(folder), machine, prefix)
+        source = CSource(stored := stored_graph(folder), machine, prefix)
         source.write(folder)
-        cached_library(folder / MODEL_FILE, machine, lambda: source)
+        cached_library(stored, machine, lambda: source)
         sizes = {"workspace_bytes": source.workspace_bytes, "constant_bytes": source.constant_bytes}
         notes = [
             f"Call {prefix}_run from model.h. It is tiled for {machine.name}, and needs "
@@ -44,7 +44,7 @@ class CpuTarget(Target):
 
     def open(self, folder: Path, details: Mapping[str, Any], threads: int) -> Runner:
         graph, machine = stored_graph(folder), _machine(details["cpu"])
-        library = cached_library(folder / MODEL_FILE, machine, lambda: CSource(graph, machine))
+        library = cached_library(graph, machine, lambda: CSource(graph, machine))
         return CpuRunner(graph, library, threads)
 
     def availability(self) -> Availability:

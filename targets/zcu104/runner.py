@@ -78,6 +78,7 @@ class LearningRunner(Runner):
         with self._lock:
             state = self._current().readout.state
             if file.suffix == ".npz":
+                file.parent.mkdir(parents=True, exist_ok=True)
                 driver.write_state(file, state, int(self._layout["identity"]))
             else:
                 save_graph(self._graph(), file)
