@@ -70,7 +70,9 @@ def _becomes(fresh: Path, destination: Path) -> bool:
 def _replace(pending: Path, destination: Path, owned: Collection[str]) -> None:
     fresh = pending / _NEW
     blocked = (name for name in files_in(fresh) if name not in owned)
-    refuse_foreign(destination, {x for name in blocked if (x := _obstacle(name, fresh, destination))})
+    refuse_foreign(
+        destination, {x for name in blocked if (x := _obstacle(name, fresh, destination))}
+    )
     old = {name: checksum(destination / name) for name in owned}
     (pending / _OLD).write_text(json.dumps(old), encoding="ascii")
     try:
@@ -82,7 +84,7 @@ def _replace(pending: Path, destination: Path, owned: Collection[str]) -> None:
 
 
 def _finish(folder: Path) -> None:
-    """It can start again after any step. The folder may be a stranger's, so it overwrites nothing."""
+    """It can start again after any step. It overwrites nothing, as it may be a stranger's."""
     pending = folder / _PENDING
     if not _is_pending(folder):
         return

@@ -52,7 +52,9 @@ class Artifact:
         path, report = artifact.path, artifact.report
         if report.get("checksum", sealed := _checksum(report)) != sealed:
             raise InputError(f"{path / REPORT_FILE} is damaged, or was edited; {_DAMAGED}")
-        models = [x for x in report["files"].items() if x[0].endswith(".onnx") and holds(path, x[0])]
+        models = [
+            x for x in report["files"].items() if x[0].endswith(".onnx") and holds(path, x[0])
+        ]
         if changed := sorted(dict(models).keys() - unchanged(path, models)):
             raise InputError(f"{path / changed[0]} is damaged, or was edited; {_DAMAGED}")
         return artifact
@@ -76,7 +78,7 @@ class Artifact:
         if wrong := [
             key for key, kind in _NEEDED.items() if not isinstance(report.get(key, ...), kind)
         ]:
-            raise InputError(f"{path / REPORT_FILE} has no valid {wrong[0]!r}, so it is damaged; {_DAMAGED}")
+            raise InputError(f"{path / REPORT_FILE} is damaged at {wrong[0]!r}; {_DAMAGED}")
         return cls(path, report)
 
     @property

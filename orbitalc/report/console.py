@@ -8,7 +8,6 @@ import rich.box
 import rich.table
 from rich.console import Console
 
-from orbitalc.text import printable
 from orbitalc.pipelines.artifact import Artifact, Report
 from orbitalc.pipelines.decoder_training import TrainedModel
 from orbitalc.pipelines.prediction import Predictions
@@ -16,6 +15,7 @@ from orbitalc.report import evaluation, hardware, summary
 from orbitalc.report.csv_table import write_predictions
 from orbitalc.report.summary import Table
 from orbitalc.targets.jetson.board.summary import lines as contest_lines
+from orbitalc.text import printable
 
 
 def show(*items: str | Table) -> None:

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
-from orbitalc.text import printable
 from orbitalc.data.labels import is_number
 from orbitalc.errors import InputError
 from orbitalc.files.scratch import write_whole
 from orbitalc.pipelines.prediction import Predictions
+from orbitalc.text import printable
 
 _TRIALS_START = b"eps,trial,class,answer,clean,robust,"
 

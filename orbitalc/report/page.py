@@ -10,10 +10,10 @@ import jinja2
 import numpy as np
 import onnx
 
-from orbitalc.text import printable
 from orbitalc.pipelines.artifact import Report
 from orbitalc.report import hardware, summary
 from orbitalc.robustness.intervals import proportion_interval
+from orbitalc.text import printable
 
 # A compile loads neither the studies nor matplotlib, which would double its time.
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation, Transform
 
-from orbitalc.text import printable
 from orbitalc.report.svg import COLOURS
 from orbitalc.studies.results import Estimate
+from orbitalc.text import printable
 
 # A recovery has a shape as well as a colour, for print in grey.
 RECOVERY_MARKS: dict[str, dict[str, Any]] = {

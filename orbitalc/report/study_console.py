@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 from rich.live import Live
 
-from orbitalc.text import printable
 from orbitalc.report.console import show
 from orbitalc.report.progress import stderr_console
 from orbitalc.report.summary import Table
@@ -25,6 +24,7 @@ from orbitalc.studies.results import (
 )
 from orbitalc.studies.study import cohort_title
 from orbitalc.studies.verdicts import in_points
+from orbitalc.text import printable
 
 _LOG_SECONDS = 30
 

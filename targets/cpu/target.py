@@ -14,7 +14,7 @@ from typing import Any
 from orbitalc.codegen.machine import MACHINES, Machine
 from orbitalc.errors import InputError, MissingToolError
 from orbitalc.graph import Graph
-from orbitalc.targets.base import MODEL_FILE, Availability, Emitted, Job, Runner, Target
+from orbitalc.targets.base import Availability, Emitted, Job, Runner, Target
 from orbitalc.targets.c_files import c_prefix, stored_graph
 from orbitalc.targets.cpu.library import cached_library
 from orbitalc.targets.cpu.preprocessing import emit_preprocessing
