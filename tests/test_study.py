@@ -8,7 +8,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -153,11 +153,10 @@ def test_a_killed_script_leaves_no_process_and_its_study_resumes(reference, tmp_
     with python("script.py", cwd=tmp_path) as script:
         wait_for(lambda: script.poll() is not None or len(stored(output)) >= 6)
         children = psutil.Process(script.pid).children(recursive=True)
-        sockets = [
-            socket
-            for process in (psutil.Process(script.pid), *children)
-            for socket in process.net_connections()
-        ]
+        sockets = []
+        for process in (psutil.Process(script.pid), *children):
+            with suppress(psutil.NoSuchProcess):  # a C compiler comes and goes
+                sockets += process.net_connections()
     assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
     killed = time.monotonic()
     wait_for(lambda: not any(map(is_alive, children)))

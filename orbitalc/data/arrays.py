@@ -6,7 +6,6 @@ import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from orbitalc.data.labels import (
     with_class_names,
     with_labels,
 )
+from orbitalc.data.limits import check_trials
 from orbitalc.data.trials import Trials, listed
 from orbitalc.data.units import parse_unit
 from orbitalc.errors import InputError
@@ -34,16 +34,6 @@ _SPELLINGS = {key.casefold(): key for key in (*_KEYS, *_FACTS)} | {
     "sessions": "session",
     "channels": "ch_names",
 }
-
-
-def read_npz(path: Path) -> Trials:
-    try:
-        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-            return from_arrays(file, str(path))
-    except InputError:
-        raise
-    except Exception as error:  # zipfile, zlib and NumPy each fail on damage in several ways
-        raise InputError(f"{path} cannot be read as a .npz file of numbers: {error}") from None
 
 
 def from_arrays(named: Mapping[str, Any], source: str) -> Trials:
@@ -75,6 +65,8 @@ def from_arrays(named: Mapping[str, Any], source: str) -> Trials:
 def _fetch(named: Mapping[str, Any], key: str, source: str) -> Array | None:
     try:
         return None if (value := named[key]) is None else np.asarray(value)
+    except InputError:
+        raise
     except ValueError as error:
         if "allow_pickle" not in str(error):
             raise InputError(f"{key} in {source} is not an array: {error}") from None
@@ -89,6 +81,7 @@ def _labelled(signals: Array, labels: Array | None, source: str) -> Trials:
         raise InputError(
             f"{source} must hold trials x electrodes x samples, but has the shape {signals.shape}"
         )
+    check_trials(signals.shape, source)
     trials = Trials(source, signals, np.zeros(len(signals), bool))
     return trials if labels is None else with_labels(trials, labels)
 

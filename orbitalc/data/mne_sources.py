@@ -16,8 +16,10 @@ import numpy as np
 from orbitalc.data.batch import Array
 from orbitalc.data.extras import eeg_module
 from orbitalc.data.labels import in_natural_order
+from orbitalc.data.limits import check_trials, out_of_memory
 from orbitalc.data.reading import Reading
 from orbitalc.data.rows import deviations_in_time
+from orbitalc.data.recording_checks import check_fif, check_length
 from orbitalc.data.trials import Trials, find_electrodes, listed
 from orbitalc.errors import InputError, OrbitalcError
 
@@ -51,7 +53,9 @@ def read_recording(path: Path, reading: Reading, usual: Cut) -> Trials:
     mne = eeg_module("mne", f"reading {path}")
     holds_epochs = name.removesuffix(".gz").endswith(("-epo.fif", "_epo.fif"))
     with _reading(str(path)):
+        check_fif(path)
         data = mne.read_epochs(path) if holds_epochs else mne.io.read_raw(path)
+        check_length(path, len(data) / data.info["sfreq"])
     return from_mne(data, reading, usual, str(path))
 
 
@@ -70,12 +74,18 @@ def from_mne(data: Any, reading: Reading, usual: Cut, source: str = "the data") 
 def _reading(source: str) -> Iterator[None]:
     """MNE logs to stdout, and its readers fail on a damaged file with any kind of exception."""
     try:
-        with eeg_module("mne", f"reading {source}").use_log_level("error"):
+        with (
+            eeg_module("mne", f"reading {source}").use_log_level("error"),
+            np.errstate(all="ignore"),
+        ):
             yield
     except OrbitalcError:
         raise
+    except MemoryError as error:
+        raise out_of_memory(source, error) from None
     except Exception as error:
-        raise InputError(f"MNE cannot read {source}: {error or type(error).__name__}") from error
+        cause = str(error) or type(error).__name__
+        raise InputError(f"MNE cannot read {source}: {cause}") from error
 
 
 def from_epochs(epochs: Any, electrodes: Sequence[str] | None, source: str) -> Trials:
@@ -144,14 +154,18 @@ def _cut_raw(mne: Any, raw: Any, reading: Reading, usual: Cut, source: str) -> T
 
     sfreq = raw.info["sfreq"]
     first, samples = _window(reading, usual, sfreq, source)
+    cause = "run past an end of the recording or overlap a span marked as bad"
+    nothing = InputError(f"all trials of {source} {cause}; --tmin and --tmax are in seconds")
+    if samples > raw.n_times:
+        raise nothing
+    check_trials((len(onsets), len(raw.ch_names), samples), source)
     # Each event's number is its place, so that the trials that MNE keeps can be told afterwards.
     events = np.column_stack([onsets, np.zeros_like(onsets), 1 + np.arange(len(onsets))])
     tmin, tmax = first / sfreq, (first + samples - 1) / sfreq
     epochs = mne.Epochs(raw, events, None, tmin, tmax, baseline=None, proj=False)
     trials = from_epochs(epochs, reading.electrodes or usual.electrodes, source)
-    cause = "run past an end of the recording or overlap a span marked as bad"
     if not len(trials):
-        raise InputError(f"all trials of {source} {cause}; --tmin and --tmax are in seconds")
+        raise nothing
     kept, notes = epochs.events[:, 2] - 1, trials.notes
     if dropped := np.setdiff1d(range(len(codes)), kept).tolist():
         notes += (
@@ -166,6 +180,7 @@ def _events(mne: Any, raw: Any, files: Sequence[str], source: str) -> tuple[Arra
     tables, names = [], []
     for file in files:
         with _reading(file):
+            check_fif(Path(file))
             tables.append(mne.read_events(file))
     if not files and "stim" in raw.get_channel_types():
         tables.append(mne.find_events(raw, shortest_event=1, initial_event=True, consecutive=True))

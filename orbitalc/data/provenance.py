@@ -123,7 +123,14 @@ class Provenance:
                     float(_finite(record.get("level") or 0, ())) or None,
                     str(record.get("label_kind", "")),
                 )
-        except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            OverflowError,
+            RecursionError,
+        ) as error:
             raise ModelError(f"the model's {METADATA_KEY} metadata is damaged: {error}") from None
         raise ModelError(f"the model's metadata has version {version}; upgrade orbitalc to read it")
 

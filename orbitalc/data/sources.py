@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from orbitalc.data.arrays import from_arrays, read_npz
+from orbitalc.data.arrays import from_arrays
 from orbitalc.data.labels import in_natural_order, with_class_names
 from orbitalc.data.mne_sources import MOST_VOLTS, Cut, from_mne, read_recording
 from orbitalc.data.moabb_sets import read_moabb
+from orbitalc.data.npz_file import read_npz
 from orbitalc.data.preprocessing import same_rate
 from orbitalc.data.reading import Reading
 from orbitalc.data.rows import deviations_in_time

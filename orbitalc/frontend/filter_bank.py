@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 
 from orbitalc.frontend.folding import evaluate
+from orbitalc.frontend.limits import check_size
 from orbitalc.graph import Array, Constant, Node, Shape
 from orbitalc.ops import Conv, Expand, Pad, Rearrange, Window
 from orbitalc.ops.indexing import pad, take
@@ -51,6 +52,7 @@ def begin(node: OnnxNode, origin: str) -> Spectrum | Node:
     if x.shape[-1] != 1 or node.get("inverse", 0):
         return x
     x = pad(x, axis, 0, int(node.scalar("dft_length", 1, x.shape[axis])) - x.shape[axis])
+    check_size((3, *x.shape, 2))  # three complex responses
     impulse = np.zeros(x.shape)
     np.moveaxis(impulse, axis, 0)[0] = 1
     noise = np.random.default_rng(0).standard_normal((2, *x.shape))

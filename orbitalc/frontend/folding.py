@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,17 +9,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from orbitalc.errors import ModelError
+from orbitalc.frontend.limits import check_size
 from orbitalc.graph import Array, Shape
-
-MAX_ELEMENTS = 2**27
 
 # These give another result on each run, or run a subgraph for as long as they like.
 _NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "Loop", "Scan")
-
-
-def check_size(shape: Shape) -> None:
-    if math.prod(shape) > MAX_ELEMENTS:
-        raise ModelError(f"a tensor of shape {shape} is past the limit of {MAX_ELEMENTS:,} values")
+# An input that sets a size, such as the widths of a Pad, has no more values.
+_LONGEST_SETTING = 64
 
 
 def evaluate(node: onnx.NodeProto, inputs: Mapping[str, Array], opset: int) -> list[Array]:
@@ -30,12 +25,12 @@ def evaluate(node: onnx.NodeProto, inputs: Mapping[str, Array], opset: int) -> l
         return [inputs[node.input[0]]]
     if node.op_type.startswith(_NEVER_FOLDED):
         raise ModelError("the operator is not supported")
-    if node.op_type in ("ConstantOfShape", "Expand", "Tile"):
-        check_size(tuple(inputs[node.input[-1]].tolist()))
     if node.op_type == "CumSum":  # PyTorch gives the axis a shape that the evaluator refuses
         inputs = {**inputs, node.input[1]: inputs[node.input[1]].reshape(())}
     if node.op_type in ("QuantizeLinear", "DequantizeLinear"):  # the evaluator lacks older forms
         opset = max(opset, 19)
+    for shape in _result_shapes(node, inputs, opset):
+        check_size(shape)
     # Imported here because it is slow to load, and most files need no folding.
     from onnx.reference import ReferenceEvaluator
 
@@ -46,4 +41,26 @@ def evaluate(node: onnx.NodeProto, inputs: Mapping[str, Array], opset: int) -> l
             results = ReferenceEvaluator(body, opsets={"": opset}).run(None, dict(inputs))
         return [np.asarray(result) for result in results]
     except Exception as error:  # the evaluator lets any of NumPy's errors through
-        raise ModelError(f"it cannot be evaluated: {str(error).splitlines()[0]}") from None
+        raise ModelError(f"it cannot be evaluated: {_first_line(error)}") from None
+
+
+def _result_shapes(node: onnx.NodeProto, inputs: Mapping[str, Array], opset: int) -> list[Shape]:
+    """Found without computing them. A size that depends on the values counts as 0."""
+    settings = {name: x for name, x in inputs.items() if x.size <= _LONGEST_SETTING}
+    declared = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in inputs.items()
+        if name not in settings
+    ]
+    stored = [numpy_helper.from_array(x, name) for name, x in settings.items()]
+    body = helper.make_graph([node], "fold", declared, [], stored)
+    model = helper.make_model(body, opset_imports=[helper.make_opsetid(node.domain, opset)])
+    try:
+        results = onnx.shape_inference.infer_shapes(model, strict_mode=True).graph.value_info
+    except Exception as error:  # its errors share no base class
+        raise ModelError(f"it is malformed ({_first_line(error)})") from None
+    return [tuple(dim.dim_value for dim in x.type.tensor_type.shape.dim) for x in results]
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__

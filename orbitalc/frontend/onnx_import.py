@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -14,17 +15,22 @@ from orbitalc.errors import ModelError
 from orbitalc.frontend import filter_bank
 from orbitalc.frontend.batch_axes import find_batch_axes
 from orbitalc.frontend.filter_bank import NotAFilterError, Spectrum
-from orbitalc.frontend.folding import check_size, evaluate
+from orbitalc.frontend.folding import evaluate
 from orbitalc.frontend.inlining import body_of, branch_of, names_read
+from orbitalc.frontend.limits import (
+    check_bytes,
+    check_nodes,
+    check_size,
+)
 from orbitalc.graph import FLOAT32, Array, Constant, Graph, Node, Port, Role, Shape, Value
 from orbitalc.ops import Binary, placeholder
 from orbitalc.ops.base import require
 from orbitalc.ops.layout import rearrange, with_rank
 from orbitalc.ops.passthrough import FLOAT_TYPES
 from orbitalc.ops.reader import READERS, OnnxNode
+from orbitalc.ops.window import WindowOp
 from orbitalc.ops.writer import FIXED_MARK
 
-MAX_NODES = 20_000
 OLDEST_OPSET = 7  # before it, broadcasting had other rules
 _STANDARD = ("", "ai.onnx")
 _RECURRENT = ("LSTM", "GRU", "RNN")
@@ -36,18 +42,29 @@ Known = Value | Spectrum
 
 def from_onnx(model: onnx.ModelProto, input_shape: Sequence[int] | None = None) -> Graph:
     """`input_shape` is that of one trial, for a model that leaves it open."""
+    check_nodes(model)
     if model.functions:
         from onnx.inliner import inline_local_functions
 
-        model = inline_local_functions(model)
-    count = len(model.graph.node)
-    require(count <= MAX_NODES, f"the model has {count:,} nodes; the limit is {MAX_NODES:,}")
+        try:
+            model = inline_local_functions(model)
+        except (onnx.checker.ValidationError, RuntimeError, ValueError) as error:
+            raise ModelError(f"the model's functions are malformed: {error}") from None
+    _check_names(model)
     plain_transforms: set[str] = set()
     while True:  # each turn settles at least one more DFT
         try:
             return _Importer(model, input_shape, plain_transforms).run()
         except NotAFilterError as error:
             plain_transforms |= error.origins
+
+
+def _check_names(model: onnx.ModelProto) -> None:
+    graph = model.graph
+    made = (name for node in graph.node for name in node.output if name)
+    names = Counter([trial_input(model).name, *(x.name for x in graph.initializer), *made])
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise ModelError(f"the model is malformed: several tensors are named {repeated[0]!r}")
 
 
 def trial_input(model: onnx.ModelProto) -> onnx.ValueInfoProto:
@@ -66,9 +83,6 @@ def port_of(value: onnx.ValueInfoProto) -> Port:
     kind = kinds.get(tensor.elem_type, "an unknown type")
     require(tensor.elem_type in FLOAT_TYPES, f"{value.name!r} holds {kind}, not floating point")
     first = tensor.shape.dim[0] if tensor.shape.dim else onnx.TensorShapeProto.Dimension()
-    # Protobuf gives bytes for a string that is not UTF-8.
-    texts = isinstance(value.name, str) and isinstance(first.dim_param, str)
-    require(texts, f"the declaration of {value.name!r} is damaged")
     batch = first.dim_value if first.dim_value > 0 else first.dim_param or "batch"
     return Port(value.name, batch, helper.tensor_dtype_to_np_dtype(tensor.elem_type))
 
@@ -117,6 +131,8 @@ class _Importer:
         self.faults: list[str] = []
         self.read: set[str] = set()
         self.batch = self.port.batch if isinstance(self.port.batch, int) else None
+        self.folded_bytes = 0
+        check_batch(self.batch or 1, self.input.size)
 
     def run(self) -> Graph:
         self._visit_all(self.model.graph.node, [value.name for value in self.model.graph.output])
@@ -134,7 +150,7 @@ class _Importer:
         outputs = tuple(self._output(value.name) for value in declared)
         metadata = {entry.key: entry.value for entry in self.model.metadata_props}
         graph = Graph(self.input, outputs, self.port, tuple(map(port_of, declared)), metadata)
-        _check_weights(graph)
+        _check_tensors(graph)
         return graph
 
     def _visit_all(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> None:
@@ -147,10 +163,11 @@ class _Importer:
         self.read |= wanted
         for node in reversed(needed):
             try:
-                self._visit(node)
+                with np.errstate(all="ignore"):  # `_check_tensors` names the weight
+                    self._visit(node)
             except ModelError as error:
                 self._record(node, str(error))
-            except (ValueError, IndexError, TypeError, ZeroDivisionError) as error:
+            except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
                 self._record(node, f"it is malformed ({error})")
 
     def _inlined(self, node: onnx.NodeProto, inputs: dict[str, Known]) -> bool:
@@ -204,7 +221,7 @@ class _Importer:
             inputs[node.input[1]] = Constant(np.zeros(1, np.float32))
         constants = {name: x for name, x in inputs.items() if isinstance(x, Constant)}
         if len(constants) == len(inputs):
-            arrays = evaluate(node, {name: x.array for name, x in constants.items()}, self.opset)
+            arrays = self._folded(node, {name: x.array for name, x in constants.items()})
             # A computed weight is named after the largest tensor that went into it.
             main = max(constants.values(), key=lambda x: x.array.size, default=None)
             learned = main and (main.dtype.kind == "f" or node.op_type == "DequantizeLinear")
@@ -222,6 +239,15 @@ class _Importer:
         require(node.op_type in READERS, "the operator is not supported")
         result = READERS[node.op_type](self._for_reader(node, inputs))
         return [result] if isinstance(result, Node | Constant) else result
+
+    def _folded(self, node: onnx.NodeProto, inputs: dict[str, Array]) -> list[Array]:
+        """Every result is kept until the import ends, so together they have a limit."""
+        check_bytes("the computed weights", self.folded_bytes)
+        arrays = evaluate(node, inputs, self.opset)
+        self.folded_bytes += sum(
+            x.nbytes for x in arrays if not any(np.may_share_memory(x, y) for y in inputs.values())
+        )
+        return arrays
 
     def _for_reader(self, node: onnx.NodeProto, inputs: dict[str, Any]) -> OnnxNode:
         return OnnxNode(
@@ -274,12 +300,18 @@ class _Importer:
             raise NotAFilterError(value)
         if not isinstance(value, Node):
             raise ModelError(f"output {name!r} does not depend on the input")
+        require(name != self.port.name, f"output {name!r} is the input itself")
         require(value.shape[:1] == (1,), f"output {name!r} must have the batch on its first axis")
         return rearrange(value, range(1, len(value.shape)))
 
 
-def _check_weights(graph: Graph) -> None:
+def _check_tensors(graph: Graph) -> None:
     for node in graph.nodes:
+        check_size(node.shape)
+        if isinstance(node.op, WindowOp):  # its input is padded in memory
+            filters, *sizes = node.source.shape
+            spans = zip(node.op.windows, sizes, strict=True)
+            check_size((filters, *(sum(x.pads) + size for x, size in spans)))
         for constant in node.constants:
             # An attention mask may add minus infinity. No weight may hold it.
             finite = isinstance(node.op, Binary) or np.isfinite(constant.array).all()

@@ -16,6 +16,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any
@@ -23,14 +24,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from orbitalc.errors import InputError, ModelError
-from orbitalc.frontend.folding import check_size
-from orbitalc.frontend.onnx_file import MAX_MODEL_BYTES
-from orbitalc.frontend.onnx_import import MAX_NODES
+from orbitalc.data.npz_file import check_directory
+from orbitalc.errors import ModelError
+from orbitalc.frontend.limits import MAX_MODEL_BYTES, MAX_NODES, check_batch, check_size
+from orbitalc.frontend.onnx_file import require_file
 from orbitalc.frontend.torch_folding import MODE_BLOCKS
 from orbitalc.ops.base import require
 
 _SCHEMA_VERSION = 8
+_MAX_JSON_BYTES = 2**26  # as Python objects it takes many times that
 # The numbering is that of torch/_export/serde/schema.py.
 _DTYPES = {
     1: torch.uint8,
@@ -70,8 +72,7 @@ class ArchivedProgram(nn.Module):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        if not path.is_file():
-            raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+        require_file(path)
         self.names: dict[str, str] = {}
         try:
             with zipfile.ZipFile(path) as archive:
@@ -79,13 +80,13 @@ class ArchivedProgram(nn.Module):
         except ModelError as error:
             raise ModelError(f"cannot read {path}: {error}") from None
         except (
-            *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError),
-            *(AttributeError, LookupError, TypeError, ValueError),
+            *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError),
+            *(AttributeError, LookupError, TypeError, ValueError, ArithmeticError),
         ) as error:
             raise ModelError(f"{path} is not a .pt2 file, or it is damaged: {error!r}") from None
 
     def _read(self, entries: _Entries) -> None:
-        program = json.loads(entries.read("models/model.json"))
+        program = entries.record("models/model.json")
         version = program["schema_version"]["major"]
         require(version == _SCHEMA_VERSION, f"its format is {version!r}, not {_SCHEMA_VERSION}")
         graph, signature = (program["graph_module"][key] for key in ("graph", "signature"))
@@ -114,7 +115,8 @@ class ArchivedProgram(nn.Module):
         require(dtype.is_floating_point, f"its input holds {dtype}, not floating point")
         batch, *trial = map(_size, declared["sizes"])
         require(trial, "its input needs a batch axis first")
-        check_size((batch, *trial))
+        check_size(tuple(trial))
+        check_batch(batch, math.prod(trial))
         self.trial_shape = tuple(trial)
         self.batch_sizes = [1, 2] if "as_expr" in declared["sizes"][0] else [batch]
 
@@ -125,6 +127,7 @@ class ArchivedProgram(nn.Module):
 
 class _Entries:
     def __init__(self, archive: zipfile.ZipFile) -> None:
+        check_directory(archive)
         self.archive, self.budget = archive, MAX_MODEL_BYTES
         # Every entry is in one folder, named after the file as it was saved.
         self.infos = {info.filename.partition("/")[2]: info for info in archive.infolist()}
@@ -140,8 +143,13 @@ class _Entries:
         self.payloads = {
             name: (config.rpartition("/")[0], payload)
             for config in configs
-            for name, payload in json.loads(self.read(config))["config"].items()
+            for name, payload in self.record(config)["config"].items()
         }
+
+    def record(self, name: str) -> Any:
+        fits = self.infos[name].file_size <= _MAX_JSON_BYTES
+        require(fits, f"its {name} is past the limit of {_MAX_JSON_BYTES >> 20} MiB")
+        return json.loads(self.read(name))
 
     def read(self, name: str) -> bytes:
         info = self.infos[name]
@@ -227,8 +235,15 @@ def _step(node: Any) -> _Step:
     arguments = [(entry["name"], _argument(entry["arg"])) for entry in node["inputs"]]
     outputs = outputs[0] if len(outputs) == 1 else outputs
     if target in _SIZE_ARITHMETIC:
-        return _Step(function, [value for _, value in arguments], {}, outputs)
+        return _Step(partial(_on_sizes, function), [value for _, value in arguments], {}, outputs)
     return _Step(function, [], dict(arguments), outputs)
+
+
+def _on_sizes(function: Callable[..., Any], *operands: Any) -> Any:
+    """Python would also multiply a list, and square a number for ever."""
+    huge = (isinstance(x, list | str) or (type(x) is int and abs(x) >> 64) for x in operands)
+    require(not any(huge), "its arithmetic on sizes is past the limit of 64-bit numbers")
+    return function(*operands)
 
 
 def _tensor_operator(target: str) -> Callable[..., Any]:

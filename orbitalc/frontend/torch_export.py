@@ -27,6 +27,7 @@ with needs_train_extra():
     from orbitalc.frontend.torch_folding import fold
     from orbitalc.frontend.torch_isolation import borrowed, unobtrusive
     from orbitalc.frontend.torch_onnx import translate
+    from orbitalc.frontend.torch_sizes import check_sizes
 
 _CHECKED_TRIALS = 3
 
@@ -65,6 +66,7 @@ def read_pt2(path: Path) -> onnx.ModelProto:
         program = ArchivedProgram(path)
         trial = np.zeros(program.trial_shape, np.float32)
         with borrowed(program):
+            check_sizes(program, (program.batch_sizes[-1], *program.trial_shape))
             return _export(program, trial, program.batch_sizes, program.names)
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Axes = tuple[int | None, ...]
 Kept = Sequence[Array]  # for each axis of a tensor, which positions survive pruning
+_LONGEST_AXIS = 2**22
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,12 @@ def placeholder(*shape: int, name: str = "input") -> Node:
 def require(condition: object, problem: str) -> None:
     if not condition:
         raise ModelError(problem)
+
+
+def check_axis(length: int) -> None:
+    """For an axis whose positions are about to be listed one by one."""
+    problem = f"it makes an axis of {length:,} values, past the limit of {_LONGEST_AXIS:,}"
+    require(length <= _LONGEST_AXIS, problem)
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:

@@ -15,7 +15,7 @@ from orbitalc.loops.lowering import Lowering, Tensor
 from orbitalc.loops.nest import index_over, loop
 from orbitalc.loops.tensors import Formula, replaced
 from orbitalc.ops.arithmetic import Binary, one_trial_of
-from orbitalc.ops.base import Axes, AxisOp, Kept, Op, require
+from orbitalc.ops.base import Axes, AxisOp, Kept, Op, check_axis, require
 from orbitalc.ops.bounds import Bounds, copying
 from orbitalc.ops.filters import FilterTrace, Labels, relabelled
 from orbitalc.ops.layout import merged, rearrange, reshape
@@ -300,6 +300,8 @@ def _read_split(node: OnnxNode) -> list[Node]:
     sizes = node.setting("split", 1) or [-(-size // node.output_count)] * node.output_count
     if node.exported_batch and sum(sizes) == size * node.exported_batch:
         sizes = [part // node.exported_batch for part in sizes]
+    fits = min(sizes) >= 0 and (sum(sizes) == size or not node.setting("split", 1))
+    require(fits, f"its parts {sizes} do not add up to {size}")
     bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
     return [take(node.x, axis, range(size)[start:stop], node.name) for start, stop in bounds]
 
@@ -345,6 +347,7 @@ def _read_pad(node: OnnxNode) -> Node:
             x = pad(x, axis, ahead, behind, node.scalar("value", 2, 0.0), node.name)
         else:
             x = pad(x, axis, min(ahead, 0), min(behind, 0))
+            check_axis(x.shape[axis] + max(ahead, 0) + max(behind, 0))
             indices = np.pad(np.arange(x.shape[axis]), (max(ahead, 0), max(behind, 0)), mode)
             x = take(x, axis, indices.tolist(), node.name)
     return x
@@ -354,5 +357,6 @@ def _read_pad(node: OnnxNode) -> Node:
 def _read_tile(node: OnnxNode) -> Node:
     x = node.x
     for axis, repeats in enumerate(node.setting("repeats", 1)):
+        check_axis(x.shape[axis] * repeats)
         x = take(x, axis, list(range(x.shape[axis])) * repeats, node.name)
     return x

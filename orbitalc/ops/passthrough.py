@@ -84,4 +84,6 @@ def _read_cast(node: OnnxNode) -> Node:
 def _read_dropout(node: OnnxNode) -> Node:
     training = node.scalar("training_mode", 2, 0)
     require(not training, "it is in training mode; export the model after calling eval()")
-    return Dropout(node.scalar("ratio", 1, 0.5))(node.x, name=node.name)
+    ratio = node.scalar("ratio", 1, 0.5)
+    require(0 <= ratio < 1, f"its ratio must be at least 0 and below 1, not {ratio:g}")
+    return Dropout(ratio)(node.x, name=node.name)

@@ -8,7 +8,7 @@ import numpy as np
 
 from orbitalc.graph import Array, Constant, Node
 from orbitalc.ops.arithmetic import binary
-from orbitalc.ops.base import require
+from orbitalc.ops.base import check_axis, require
 from orbitalc.ops.indexing import take
 from orbitalc.ops.reader import OnnxNode, reads
 
@@ -49,6 +49,7 @@ def _read_resize(node: OnnxNode) -> Node:
         size = x.shape[axis]
         count = sizes[at] if sizes else int(size * scale)
         require(count <= 64 * size, "it enlarges an axis more than 64 times")
+        check_axis(count)
         exact = coordinates != "align_corners" or abs(size * scale - count) < 1e-4
         require(exact, "runtimes disagree on align_corners with such scales; give sizes")
         places = _COORDINATES[coordinates](np.arange(count), scale, size).round(9).clip(0, size - 1)

@@ -8,7 +8,7 @@ from typing import Any
 
 from orbitalc.graph import Node, Shape
 from orbitalc.loops.nest import Affine
-from orbitalc.ops.base import Op, require
+from orbitalc.ops.base import Op, check_axis, require
 from orbitalc.ops.layout import rearrange, reshape
 from orbitalc.ops.reader import OnnxNode
 
@@ -101,6 +101,7 @@ def read_windows(node: OnnxNode, kernel: Sequence[int]) -> list[Window]:
             window = replace(window, ahead=ahead, behind=total - ahead)
         elif mode == "VALID":
             window = replace(window, ahead=0, behind=0)
+        check_axis(max(size + sum(window.pads), window.stride))
         windows.append(window if window.taps > 1 else replace(window, dilation=1))
     return windows
 

@@ -75,7 +75,7 @@ def stored_elm(metadata: Mapping[str, str], key: str = METADATA_KEY) -> Elm:
         record = json.loads(metadata[key])
         if (version := int(record["version"])) <= FORMAT_VERSION:
             return _restore(record)
-    except (ValueError, LookupError, TypeError, OverflowError) as error:
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
         raise ModelError(f"the model's {key} metadata is damaged: {error}") from None
     raise ModelError(f"the model's metadata has version {version}; upgrade orbitalc to read it")
 
