@@ -46,6 +46,8 @@ DATASET = '[[datasets]]\nname = "sim"\ndata = "sim:{subject}"\nsubjects = [1, 2]
         (DATASET.replace("{subject}", "{subjet}"), "may hold {subject}"),
         (DATASET.replace("sim:", "${ORBITALC_UNSET}/"), "variable ORBITALC_UNSET, which is unset"),
         (DATASET.replace("sim:", "C:\\Users\\"), "backslashes in 'single quotes'"),
+        (DATASET.replace("sim:", "data\\s"), "backslashes in 'single quotes'"),
+        (DATASET.replace("sim:", "data\\train"), "backslashes in 'single quotes'"),
     ],
 )
 def test_a_mistake_is_named_before_any_work(tmp_path, text, message):

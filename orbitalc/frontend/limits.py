@@ -23,6 +23,12 @@ def check_size(shape: Shape) -> None:
     require(fits, f"a tensor of shape {shape} is past the limit of {MAX_ELEMENTS:,} values")
 
 
+def check_batch(batch: int, trial_size: int) -> None:
+    """Checks run a file on whole batches of the size that it declares."""
+    fits = batch <= MAX_FIXED_BATCH and batch * trial_size <= 4 * MAX_ELEMENTS
+    require(fits, f"a batch of {batch:,} is past the limit; export the model with a batch of 1")
+
+
 def check_bytes(subject: str, size: int) -> None:
     limit = f"the limit is {MAX_MODEL_BYTES >> 20:,} MiB"
     require(size <= MAX_MODEL_BYTES, f"{subject} would take {-(-size >> 20):,} MiB; {limit}")

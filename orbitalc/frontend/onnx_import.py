@@ -17,11 +17,7 @@ from orbitalc.frontend.batch_axes import find_batch_axes
 from orbitalc.frontend.filter_bank import NotAFilterError, Spectrum
 from orbitalc.frontend.folding import evaluate
 from orbitalc.frontend.inlining import body_of, branch_of, names_read
-from orbitalc.frontend.limits import (
-    check_bytes,
-    check_nodes,
-    check_size,
-)
+from orbitalc.frontend.limits import check_batch, check_bytes, check_nodes, check_size
 from orbitalc.graph import FLOAT32, Array, Constant, Graph, Node, Port, Role, Shape, Value
 from orbitalc.ops import Binary, placeholder
 from orbitalc.ops.base import require

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ from orbitalc.errors import InputError
 from orbitalc.pipelines.decoder_training import Learning, with_holdout
 from orbitalc.studies.findings import Publication, parse_publication
 from orbitalc.studies.procedure import Procedure
-from orbitalc.studies.toml_tables import Table, check_choice, checked, read_toml
+from orbitalc.studies.toml_tables import BACKSLASH_HINT, Table, check_choice, checked, read_toml
 from orbitalc.training import ARCHITECTURES, RECIPES
 
 _STUDY_KEYS: dict[str, Any] = {
@@ -157,9 +158,12 @@ def _dataset(table: Table, folder: Path) -> Dataset:
     for template in dataset.sessions:
         _check_template(template, "subjects" in table, len(dataset.subjects))
     for text in (*dataset.sessions, *table.get("events", ())):
+        if any(letter < " " for letter in text):  # as "data\train" has a tab in it
+            raise InputError(f"{text!r} holds a control code; {BACKSLASH_HINT}")
         if unset := [name for name in _VARIABLE.findall(text) if name not in os.environ]:
             raise InputError(f"{text!r} needs the environment variable {unset[0]}, which is unset")
-    if len(table.get("band", ())) not in (0, 2):
+    band = table.get("band", ())
+    if len(band) not in (0, 2) or not all(map(math.isfinite, band)):
         raise InputError(f"band is a low and a high edge in Hz, or [], not {table['band']}")
     if not 0 <= table.get("holdout", 0) < 1:
         raise InputError(f"holdout must be at least 0 and below 1, not {table['holdout']:g}")

@@ -13,6 +13,8 @@ from orbitalc.errors import InputError, MissingToolError
 from orbitalc.extras import how_to_install
 
 Table = dict[str, Any]
+BACKSLASH_HINT = "put a path with backslashes in 'single quotes'"
+_MAX_BYTES = 2**20
 _WORDS = {
     str: ("text in quotes", "texts in quotes"),
     int: ("a whole number", "whole numbers"),
@@ -34,15 +36,17 @@ def read_toml(path: Path) -> Table:
 
     if not path.is_file():
         raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+    if path.stat().st_size > _MAX_BYTES:
+        raise InputError(f"{path} is past the limit of {_MAX_BYTES >> 20} MiB; give a TOML file")
     content = path.read_bytes()
     # Windows programs write UTF-16, or UTF-8 with a byte-order mark.
     encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     try:
         return tomllib.loads(content.decode(encoding))
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not a TOML file in UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        hint = "; put a path with backslashes in 'single quotes'" * (b":\\" in content)
+        raise InputError(f"{path} is not a TOML file in UTF-8; save it in that encoding") from None
+    except (ValueError, RecursionError) as error:
+        hint = f"; {BACKSLASH_HINT}" * ("\\" in content.decode(encoding))
         raise InputError(f"{path} is not valid TOML: {error}{hint}") from None
 
 
@@ -76,6 +80,8 @@ def _has_type(value: Any, kind: Any) -> bool:
         return any(_has_type(value, option) for option in get_args(kind))
     if get_origin(kind) is list:
         return isinstance(value, list) and all(_has_type(item, *get_args(kind)) for item in value)
+    if type(value) is int and value.bit_length() > 64:  # TOML forbids it, and a float overflows
+        return False
     return type(value) is kind or (kind is float and type(value) is int)
 
 
