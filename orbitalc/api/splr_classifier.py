@@ -18,7 +18,7 @@ from orbitalc.data import Provenance
 from orbitalc.data.labels import as_labels, as_texts
 from orbitalc.data.preprocessing import level_of, require_level
 from orbitalc.data.trials import listed
-from orbitalc.errors import InputError
+from orbitalc.errors import InputError, ModelError
 from orbitalc.export import check_destination, save_graph
 from orbitalc.frontend.onnx_file import read_metadata
 from orbitalc.graph import Array
@@ -128,6 +128,8 @@ class SPLRClassifier(ClassifierMixin, BaseEstimator):
         """A saved model, ready for `partial_fit`. `weights` is a file that the board saved."""
         metadata = read_metadata(Path(path))
         elm, known = stored_elm(metadata), Provenance.from_metadata(metadata)
+        if len(known.classes) != elm.classes:
+            raise ModelError(f"the metadata of {path} is damaged: it does not name every class")
         if weights is not None:
             with as_input_error():
                 elm.readout.restore(read_state(weights, identity(elm)))

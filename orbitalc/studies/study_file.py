@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -18,7 +17,14 @@ from orbitalc.errors import InputError
 from orbitalc.pipelines.decoder_training import Learning, with_holdout
 from orbitalc.studies.findings import Publication, parse_publication
 from orbitalc.studies.procedure import Procedure
-from orbitalc.studies.toml_tables import BACKSLASH_HINT, Table, check_choice, checked, read_toml
+from orbitalc.studies.toml_tables import (
+    BACKSLASH_HINT,
+    Table,
+    check_choice,
+    check_finite,
+    checked,
+    read_toml,
+)
 from orbitalc.training import ARCHITECTURES, RECIPES
 
 _STUDY_KEYS: dict[str, Any] = {
@@ -122,11 +128,13 @@ def read_study(path: Path) -> Study:
         _check_learning(table)
         procedure = Procedure.parse(table)
         focus = _focus(table.get("focus"), procedure)
+        check_finite(table)
     publication = None
     if "published" in table:
         published = read_toml(source := path.parent / table["published"].replace("\\", "/"))
         with _naming(source):
             publication = parse_publication(published)
+            check_finite(published)
     return Study(
         table.get("title", path.stem),
         datasets,
@@ -162,8 +170,7 @@ def _dataset(table: Table, folder: Path) -> Dataset:
             raise InputError(f"{text!r} holds a control code; {BACKSLASH_HINT}")
         if unset := [name for name in _VARIABLE.findall(text) if name not in os.environ]:
             raise InputError(f"{text!r} needs the environment variable {unset[0]}, which is unset")
-    band = table.get("band", ())
-    if len(band) not in (0, 2) or not all(map(math.isfinite, band)):
+    if len(table.get("band", ())) not in (0, 2):
         raise InputError(f"band is a low and a high edge in Hz, or [], not {table['band']}")
     if not 0 <= table.get("holdout", 0) < 1:
         raise InputError(f"holdout must be at least 0 and below 1, not {table['holdout']:g}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import math
 import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -58,6 +59,15 @@ def nearest(word: str, choices: Collection[str]) -> str:
 def check_choice(word: str, choices: Collection[str], kind: str) -> None:
     if word not in choices:
         raise InputError(f"there is no {kind} {word!r}; the nearest is {nearest(word, choices)!r}")
+
+
+def check_finite(value: Any, key: str = "") -> None:
+    """results.json cannot hold NaN or infinity, and is written after all the work."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise InputError(f"{key} must be a finite number, not {value}")
+    items = [(key, item) for item in value] if isinstance(value, list) else []
+    for name, item in value.items() if isinstance(value, dict) else items:
+        check_finite(item, name)
 
 
 def checked(table: Table, types: Mapping[str, Any], required: Collection[str], place: str) -> Table:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from orbitalc.errors import ModelError
+from orbitalc.frontend.limits import MAX_MODEL_BYTES
 from orbitalc.graph import Array, Shape
 from orbitalc.ops import Window
 from orbitalc.targets.zcu104.hls.formats import Format
@@ -157,4 +158,5 @@ def _window(sizes: list[Any]) -> Window:
 
 def _array(parts: list[Any]) -> Array:
     shape, text = parts
-    return np.frombuffer(zlib.decompress(base64.b64decode(text)), "<i8").reshape(shape)
+    values = zlib.decompressobj().decompress(base64.b64decode(text), MAX_MODEL_BYTES)
+    return np.frombuffer(values, "<i8").reshape(shape)
