@@ -4,6 +4,7 @@ import csv
 import html
 import io
 import os
+import subprocess
 
 import onnx
 import pytest

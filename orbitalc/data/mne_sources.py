@@ -18,8 +18,8 @@ from orbitalc.data.extras import eeg_module
 from orbitalc.data.labels import in_natural_order
 from orbitalc.data.limits import check_trials, out_of_memory
 from orbitalc.data.reading import Reading
-from orbitalc.data.rows import deviations_in_time
 from orbitalc.data.recording_checks import check_fif, check_length
+from orbitalc.data.rows import deviations_in_time
 from orbitalc.data.trials import Trials, find_electrodes, listed
 from orbitalc.errors import InputError, OrbitalcError
 
