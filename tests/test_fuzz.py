@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import resource
 import shutil
 import signal
 import zipfile
@@ -10,6 +11,7 @@ from collections import Counter
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 
 import orbitalc
@@ -37,7 +39,8 @@ def fuzz(count, attempt):
             try:
                 attempt(random.Random(seed))
                 outcomes["read"] += 1
-            except orbitalc.OrbitalcError:
+            except orbitalc.OrbitalcError as error:
+                assert "fit in memory" not in str(error), f"with the seed {seed}"
                 outcomes["refused"] += 1
             except BaseException:
                 print(f"with the seed {seed}")
@@ -46,6 +49,16 @@ def fuzz(count, attempt):
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, before)
     assert outcomes["read"] and outcomes["refused"], "the damage is too light or too heavy"
+
+
+@pytest.fixture
+def memory_cap():
+    """A header that lies must fail the test, and not the machine."""
+    pytest.importorskip("mne")
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**31, before[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_AS, before)
 
 
 def read(path, options):
@@ -81,9 +94,8 @@ def test_npz_files_are_read_whole_or_not_at_all(save, tmp_path):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", FORMATS)
-def test_recordings(name, tmp_path):
+def test_recordings(name, tmp_path, memory_cap):
     """They have no checksums, so a changed sample cannot be told. A missing end can."""
-    pytest.importorskip("mne")
     (folder := tmp_path / "séance 1").mkdir()
     (write, options), path = FORMATS[name], folder / name
     write(path)
@@ -98,12 +110,12 @@ def test_recordings(name, tmp_path):
         if content.startswith(damaged) and name != "run.vhdr":
             np.testing.assert_array_equal(found.signals, trials.signals)
 
-    fuzz(40, attempt)
+    fuzz(4 if name == "run.set" else 40, attempt)  # each .set takes a process
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["run-eve.fif", "run.eve"])
-def test_events_files(name, tmp_path):
+def test_events_files(name, tmp_path, memory_cap):
     mne = pytest.importorskip("mne")
     FORMATS["run.fif"][0](recording := tmp_path / "run.fif")
     mne.write_events(path := tmp_path / name, np.column_stack([ONSETS, 0 * ONSETS, CODES]))
@@ -116,11 +128,20 @@ def test_events_files(name, tmp_path):
     fuzz(40, attempt)
 
 
-def test_a_fif_file_that_leads_in_a_circle(tmp_path):
-    FORMATS["run.fif"][0](path := tmp_path / "run.fif")
+@pytest.mark.parametrize(
+    ("name", "at", "new"),
+    [
+        ("run.fif", -4, b"\0\0\0\x24"),  # the last tag leads back to the second
+        ("run.gdf", 255, b"\x7f"),  # two billion channels
+        ("run.gdf", -25, b"\x7f"),  # as many events
+        ("run.set", 176, b"\0"),  # the samples have no type
+    ],
+)
+def test_a_recording_that_would_stop_mne(name, at, new, tmp_path, memory_cap):
+    FORMATS[name][0](path := tmp_path / name)
     content = path.read_bytes()
-    path.write_bytes(content[:-4] + (36).to_bytes(4, "big"))  # the last tag leads to the second
-    with pytest.raises(orbitalc.InputError, match="damaged"):
+    path.write_bytes(content[:at] + new + content[at:][len(new) :])
+    with pytest.raises(orbitalc.InputError, match="truncated or damaged"):
         read(path, CUT)
 
 

@@ -18,7 +18,7 @@ from orbitalc.data.extras import eeg_module
 from orbitalc.data.labels import in_natural_order
 from orbitalc.data.limits import check_trials, out_of_memory
 from orbitalc.data.reading import Reading
-from orbitalc.data.recording_checks import check_fif, check_length
+from orbitalc.data.recording_checks import check_length, check_structure
 from orbitalc.data.rows import deviations_in_time
 from orbitalc.data.trials import Trials, find_electrodes, listed
 from orbitalc.errors import InputError, OrbitalcError
@@ -53,7 +53,7 @@ def read_recording(path: Path, reading: Reading, usual: Cut) -> Trials:
     mne = eeg_module("mne", f"reading {path}")
     holds_epochs = name.removesuffix(".gz").endswith(("-epo.fif", "_epo.fif"))
     with _reading(str(path)):
-        check_fif(path)
+        check_structure(path)
         data = mne.read_epochs(path) if holds_epochs else mne.io.read_raw(path)
         check_length(path, len(data) / data.info["sfreq"])
     return from_mne(data, reading, usual, str(path))
@@ -180,7 +180,7 @@ def _events(mne: Any, raw: Any, files: Sequence[str], source: str) -> tuple[Arra
     tables, names = [], []
     for file in files:
         with _reading(file):
-            check_fif(Path(file))
+            check_structure(Path(file))
             tables.append(mne.read_events(file))
     if not files and "stim" in raw.get_channel_types():
         tables.append(mne.find_events(raw, shortest_event=1, initial_event=True, consecutive=True))
