@@ -5,6 +5,7 @@ import html
 import io
 import os
 import subprocess
+import sys
 
 import onnx
 import pytest
@@ -100,6 +101,12 @@ def test_an_error_message(data, capsys):
     assert "evil" in finished(capsys, "inspect", "a.onnx").stdout
     wrong = saved("b.npz", study(12))
     assert "evil" in finished(capsys, "predict", "a.onnx", "--data", wrong, code=2).stderr
+
+
+def test_a_terminal_without_accents(data):
+    hostile_model(data, "a.onnx")
+    words = [sys.executable, "-m", "orbitalc", "inspect", "a.onnx"]
+    assert rb"\xe9" in subprocess.check_output(words, env=os.environ | {"PYTHONIOENCODING": "ascii"})
 
 
 def test_a_file_name_that_is_not_utf_8(data, capsys):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import signal
 import sys
 import warnings
@@ -34,6 +35,8 @@ def commands() -> None:
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: _line(f"warning: {message}") + "\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may have letters that the terminal lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # cleans up as Ctrl-C does
     try:
         commands.main(prog_name="orbitalc", standalone_mode=False)
