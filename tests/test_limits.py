@@ -138,6 +138,8 @@ BOMBS = {
         layer("AveragePool", kernel_shape=[2], pads=[0, 2**40], strides=[2**40]),
         "limit",
     ),
+    "power.onnx": (layer("Pow", float("inf")), "limit"),
+    "frames.onnx": (layer("STFT", 2**62, "", 1), "limit"),
     "fill.onnx": (folding(lambda net: ones(net, WIDE, WIDE)), "limit"),
     "range.onnx": (folding(lambda net: net.add("Range", 0.0, 1e10, 1.0)), "limit"),
     "outer.onnx": (folding(lambda n: n.add("Add", ones(n, WIDE, 1), ones(n, WIDE))), "limit"),

@@ -106,7 +106,9 @@ def test_an_error_message(data, capsys):
 def test_a_terminal_without_accents(data):
     hostile_model(data, "a.onnx")
     words = [sys.executable, "-m", "orbitalc", "inspect", "a.onnx"]
-    assert rb"\xe9" in subprocess.check_output(words, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"\xe9" in subprocess.check_output(
+        words, env=os.environ | {"PYTHONIOENCODING": "ascii"}
+    )
 
 
 def test_a_file_name_that_is_not_utf_8(data, capsys):

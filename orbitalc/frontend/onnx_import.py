@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
@@ -17,7 +18,7 @@ from orbitalc.frontend.batch_axes import find_batch_axes
 from orbitalc.frontend.filter_bank import NotAFilterError, Spectrum
 from orbitalc.frontend.folding import evaluate
 from orbitalc.frontend.inlining import body_of, branch_of, names_read
-from orbitalc.frontend.limits import check_batch, check_bytes, check_nodes, check_size
+from orbitalc.frontend.limits import MAX_ELEMENTS, check_batch, check_bytes, check_nodes, check_size
 from orbitalc.graph import FLOAT32, Array, Constant, Graph, Node, Port, Role, Shape, Value
 from orbitalc.ops import Binary, placeholder
 from orbitalc.ops.base import require
@@ -29,6 +30,7 @@ from orbitalc.ops.writer import FIXED_MARK
 
 OLDEST_OPSET = 7  # before it, broadcasting had other rules
 _STANDARD = ("", "ai.onnx")
+_COMPLEX = (onnx.TensorProto.COMPLEX64, onnx.TensorProto.COMPLEX128)
 _RECURRENT = ("LSTM", "GRU", "RNN")
 _ON_INTEGERS = ("QLinear", "ConvInteger", "MatMulInteger", "DynamicQuantize")
 _TOLERATED = {*READERS, "Shape", "Size", "ConstantOfShape", "Range", "Equal", "Mod", "If"}
@@ -288,7 +290,8 @@ class _Importer:
             value.name: tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim)
             for value in inferred
         }
-        return {name: shape for name, shape in shapes.items() if shape and min(shape) > 0}
+        known = {name: shape for name, shape in shapes.items() if shape and min(shape) > 0}
+        return {name: shape for name, shape in known.items() if math.prod(shape) <= MAX_ELEMENTS}
 
     def _output(self, name: str) -> Node:
         value = self.values.get(name)
@@ -318,6 +321,7 @@ def _check_tensors(graph: Graph) -> None:
 def _constant(tensor: onnx.TensorProto) -> Constant:
     role: Role = "fixed" if tensor.doc_string == FIXED_MARK else "weight"
     check_size(tuple(tensor.dims))
+    require(tensor.data_type not in _COMPLEX, f"weight {tensor.name!r} holds complex numbers")
     try:
         return _known(numpy_helper.to_array(tensor), tensor.name, role)
     except (ValueError, TypeError, KeyError) as error:

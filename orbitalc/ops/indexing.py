@@ -238,6 +238,7 @@ def _patches(indices: Sequence[int]) -> list[_Patch]:
 def take(x: Node, axis: int, indices: Sequence[int], name: str = "") -> Node:
     """Selects positions along an axis, in the simplest form that does it."""
     require(len(indices), "it selects nothing")
+    require(not isinstance(indices[0], float), "its indices must be integers")
     if indices == range(x.shape[axis]):
         return x
     patch, *others = _patches(indices)

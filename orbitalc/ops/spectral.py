@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from orbitalc.graph import Array, Constant, Node
-from orbitalc.ops.base import require
+from orbitalc.ops.base import check_axis, require
 from orbitalc.ops.conv import Conv
 from orbitalc.ops.layout import rearrange, reshape
 from orbitalc.ops.linear import Linear
@@ -69,5 +69,6 @@ def _read_stft(node: OnnxNode) -> Node:
     weight = matrix.holding(matrix.array.reshape(-1, 1, length, parts).transpose(0, 3, 1, 2))
     x = rearrange(reshape(node.x, (signals, samples, parts)), [2, 0, 1])
     frames = Window(length, int(node.scalar("frame_step", 1, 1)))
+    check_axis(abs(frames.stride))
     y = Conv(time=frames)(x, weight, name=node.name)
     return rearrange(reshape(y, (bins, 2, *y.shape[1:])), [2, 3, 0, 1])

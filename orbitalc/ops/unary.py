@@ -343,5 +343,6 @@ def _read_gelu(node: OnnxNode) -> Node:
 @reads("Pow")
 def _read_power(node: OnnxNode) -> Node:
     exponent = node.scalar("exponent", 1, 1.0)
+    require(abs(exponent) <= 1024, f"its exponent {exponent:g} is past the limit of 1,024")
     require(len(node.value(1).shape) <= len(node.x.shape), "its exponent adds axes")
     return Unary("Pow", (exponent,))(node.x, name=node.name)

@@ -86,6 +86,8 @@ def _restore(record: Mapping[str, Any]) -> Elm:
     gain, offset = (np.array(record[name], FLOAT32).ravel() for name in ("gain", "offset"))
     if min(shape) < 1 or not {len(gain), len(offset)} <= {1, math.prod(shape)}:
         raise ValueError("its levels do not have the size of a frame")
+    if not (np.isfinite(gain).all() and np.isfinite(offset).all()):
+        raise ValueError("its levels hold NaN or infinity")
     pattern, thresholds = (np.array(record[name], np.int32) for name in ("pattern", "thresholds"))
     layer = LAYERS[settings.hidden](settings, shape, pattern, thresholds.ravel())
 

@@ -6,6 +6,7 @@ Any other decoder gets one as its head. Loading an artifact generates the Verilo
 
 from __future__ import annotations
 
+import math
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from orbitalc.data import Provenance
-from orbitalc.errors import InputError
+from orbitalc.errors import InputError, ModelError
 from orbitalc.frontend.onnx_file import read_metadata
 from orbitalc.graph import Graph
 from orbitalc.splr.storage import METADATA_KEY, stored_elm
@@ -51,6 +52,8 @@ class SplrTarget(Target):
         if unknown := sorted(job.options.keys() - _CORE_OPTIONS):
             raise InputError(f"an SPLR-ELM takes no {unknown[0]}, which is for a decoder")
         elm, clock = stored_elm(graph.metadata), number(job, "clock_mhz") or _CLOCK_MHZ
+        if math.prod(elm.layer.shape) != graph.input.size:
+            raise ModelError(f"the model's {METADATA_KEY} metadata does not fit its input")
         design = Design.choose(elm, whole_number(job, "cycles"), whole_number(job, "luts"))
         layout = layout_of(design, Provenance.from_metadata(graph.metadata))
         write_core(folder, design, layout, clock)
