@@ -235,6 +235,7 @@ class _Importer:
             ends = node.op_type == "DFT" and _attributes(node).get("inverse")
             return [filter_bank.finish(spectra[0], _name(node))] if ends else spectra
         require(node.op_type in READERS, "the operator is not supported")
+        _check_attributes(node, self.opset)
         result = READERS[node.op_type](self._for_reader(node, inputs))
         return [result] if isinstance(result, Node | Constant) else result
 
@@ -342,6 +343,18 @@ def _type_of(value: Known | None) -> onnx.TypeProto:
 
 def _name(node: onnx.NodeProto) -> str:
     return str(node.name or node.output[0])
+
+
+def _check_attributes(node: onnx.NodeProto, opset: int) -> None:
+    """Readers pass their values on, into the model that is written and into C."""
+    known = (
+        onnx.defs.get_schema(node.op_type, opset).attributes
+        if onnx.defs.has(node.op_type, opset)
+        else {}
+    )
+    for entry in node.attribute:
+        fits = entry.name not in known or entry.type == known[entry.name].type.value
+        require(fits, f"its attribute {entry.name!r} has the wrong type")
 
 
 def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
