@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from orbitalc.api.studies import search, study
     from orbitalc.robustness.torch_attack import TorchAttack
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CheckError",
     "InputError",

@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from orbitalc import __version__
-from orbitalc.devices import CPU, current_device, using
+from orbitalc.devices import current_device, using
 from orbitalc.errors import MissingToolError
 from orbitalc.frontend.torch_extra import needs_train_extra
 
@@ -45,8 +45,8 @@ class Job:
     @cached_property
     def key(self) -> str:
         # A GPU rounds differently, so its products never mix with a CPU's.
-        kind = [] if self.device == CPU else [self.device.partition(":")[0]]
-        return f"{self.step.__name__}-{digest([__version__, self.arguments, *kind])}"
+        kind = self.device.partition(":")[0]
+        return f"{self.step.__name__}-{digest([__version__, self.arguments, kind])}"
 
     @property
     def shared(self) -> dict[str, Shared[Any]]:
