@@ -14,9 +14,18 @@ from orbitalc.errors import InputError
 _TAG = struct.Struct(">8xii")  # after its kind and type: its size, and where the next one is
 _EDF_RECORDS, _EDF_SECONDS = slice(236, 244), slice(244, 252)
 _GDF_TYPE_BYTES = {1: 1, 2: 1, 3: 2, 4: 2, 5: 4, 6: 4, 7: 8, 8: 8, 16: 4, 17: 8}
-_PARSE_MAT = (
-    "import sys; sys.path[:] = sys.argv[2:]; import scipy.io; scipy.io.loadmat(sys.argv[1])"
-)
+_PARSE_MAT = """
+import sys
+path, cap, *sys.path[:] = sys.argv[1:]
+import resource, scipy.io
+soft, hard = resource.getrlimit(resource.RLIMIT_AS)
+if not 0 <= soft < int(cap):
+    resource.setrlimit(resource.RLIMIT_AS, (int(cap), hard))
+try:
+    scipy.io.loadmat(path)
+except MemoryError:
+    sys.exit(2)
+"""
 
 
 def check_structure(path: Path) -> None:
@@ -66,9 +75,12 @@ def _check_gdf(path: Path) -> None:
 
 
 def _check_mat(path: Path) -> None:
-    """SciPy's parser trusts the file's type codes with memory, so another process tries first."""
-    command = [sys.executable, "-c", _PARSE_MAT, str(path), *sys.path]
-    if subprocess.run(command, capture_output=True).returncode not in (0, 1):
+    """SciPy's parser trusts the file's types and sizes, so another process tries first."""
+    cap = 2**30 + 64 * path.stat().st_size
+    command = [sys.executable, "-c", _PARSE_MAT, str(path), str(cap), *sys.path]
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # each thread reserves memory
+    # Python exits with 1 on other errors, which MNE explains or gets around.
+    if subprocess.run(command, capture_output=True, env=environment).returncode not in (0, 1):
         raise _damaged(path)
 
 

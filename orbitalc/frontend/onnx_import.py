@@ -347,11 +347,9 @@ def _name(node: onnx.NodeProto) -> str:
 
 def _check_attributes(node: onnx.NodeProto, opset: int) -> None:
     """Readers pass their values on, into the model that is written and into C."""
-    known = (
-        onnx.defs.get_schema(node.op_type, opset).attributes
-        if onnx.defs.has(node.op_type, opset)
-        else {}
-    )
+    if not onnx.defs.has(node.op_type, opset):
+        return
+    known: Any = onnx.defs.get_schema(node.op_type, opset).attributes
     for entry in node.attribute:
         fits = entry.name not in known or entry.type == known[entry.name].type.value
         require(fits, f"its attribute {entry.name!r} has the wrong type")
