@@ -17,6 +17,7 @@ from orbitalc.ops.quantization import grid_of
 from orbitalc.ops.term import Term, graph_of
 from orbitalc.passes.differentiate import pull_back
 from orbitalc.robustness.engine import Engine
+from orbitalc.robustness.transfer import Transfer
 from orbitalc.routine import Routine
 from orbitalc.training import get_recipe
 from orbitalc.training.examples import Examples
@@ -250,3 +251,16 @@ def test_evaluate_attacks_the_exported_file_and_claims_no_certificate(calibrated
     points = orbitalc.attack(calibrated, TRIALS[-32:], answers, eps=0.02)
     fooled = orbitalc.load(calibrated)(points).argmax(1) != answers
     assert abs(fooled.sum() - broken["pgd-20"]) <= 2
+
+
+def test_a_search_attacks_a_quantized_source_by_transfer_too(calibrated, tmp_path, monkeypatch):
+    names, attack = set(), Transfer.__call__
+    monkeypatch.setattr(Transfer, "__call__", lambda *x: names.add(x[0].name) or attack(*x))
+    model, few = calibrated.path / "quantized.onnx", {key: x[:72] for key, x in DATA.items()}
+    settings = {"reductions": [0.25], "recoveries": ["none"], "sweep": [], "eps": 1e-3}
+    settings |= {"target": "onnx", "workers": 1, "progress": False, "output": tmp_path / "out"}
+    full = orbitalc.search(model, few, **settings).report["candidates"][0]
+    assert names == {"transfer-margin-20", "transfer-apgd-ce-100"}
+    assert full["test"]["certified"] is None
+    with pytest.raises(orbitalc.InputError, match="already quantized"):
+        orbitalc.search(model, few, precisions=["fp16"], **settings)

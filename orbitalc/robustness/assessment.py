@@ -22,6 +22,7 @@ from orbitalc.robustness.attacks import (
     require_resolved,
 )
 from orbitalc.robustness.certificates import Certificates, certify
+from orbitalc.robustness.transfer import QUANTIZED, transfer_attacks
 
 # It runs to its end on every trial, so that all worst margins can be compared.
 SURVEY = Attack("margin", steps=5, rivals=3)
@@ -205,5 +206,11 @@ def assess(
     """The default assessment of a graph, judged by ONNX Runtime."""
     reference = graph_model(logits_graph(graph))
     attacker = checked_attacker(graph, trials, threads, device)
-    assessor = Assessor(attacker, lambda some: first_outputs(reference, some).argmax(1))
+    transfers = transfer_attacks(graph, None, threads, device)
+    assessor = Assessor(
+        attacker,
+        lambda some: first_outputs(reference, some).argmax(1),
+        (*SUITE, *transfers),
+        uncertifiable=QUANTIZED if transfers else None,
+    )
     return assessor.sweep(trials, labels, [eps], seed)[eps]

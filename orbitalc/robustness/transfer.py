@@ -6,12 +6,15 @@ A straight-through gradient only approximates a staircase, so neither attack cov
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from orbitalc.graph import Array, Graph
 from orbitalc.ops.quantization import is_quantized
 from orbitalc.passes.insert_qdq import without_quantizers
-from orbitalc.robustness.assessment import Adversary
 from orbitalc.robustness.attacks import Attack, Attacker, Found, margins_of
+
+if TYPE_CHECKING:  # the assessment imports this module
+    from orbitalc.robustness.assessment import Adversary
 
 QUANTIZED = "The model is quantized, and a certificate for its float form does not hold for it."
 _ATTACKS = Attack("margin", steps=20), Attack("apgd-ce", steps=100)

@@ -7,8 +7,10 @@ from typing import Any
 
 import onnx
 
+from orbitalc.errors import InputError
 from orbitalc.export import to_onnx
 from orbitalc.graph import Graph
+from orbitalc.ops.quantization import is_quantized
 from orbitalc.pipelines.class_order import checked_labels
 from orbitalc.pipelines.decoder_training import Learning
 from orbitalc.pipelines.model_data import ModelData, simulation_notes
@@ -40,6 +42,8 @@ class Search:
     ) -> None:
         self._name, self._graph, self._data = name, graph, data
         self._procedure, self._learning = procedure, learning
+        if procedure.lower_precisions and is_quantized(graph):
+            raise InputError("the model is already quantized; give --precisions its float form")
         labels, training = checked_labels(graph, data), data.is_training
         self._validates = validation_trials(data, labels, learning)
         examples = Examples(data.training_inputs(), labels[training])
