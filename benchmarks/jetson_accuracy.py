@@ -1,7 +1,7 @@
 """How often a Jetson's files keep the class, with their rounding simulated.
 
     ORBITALC_TEST_DATA=FOLDER python -m benchmarks.jetson_accuracy int8 [--architecture shallow]
-    ORBITALC_TEST_DATA=FOLDER python -m benchmarks.jetson_accuracy fp16
+    ORBITALC_TEST_DATA=FOLDER python -m benchmarks.jetson_accuracy fp16 [--zoo TIDNet]
 
 `int8` trains, prunes, recovers and runs QAT on each real set, and pools the test trials. `fp16`
 runs each zoo architecture on windows of recorded EEG, standardized and in microvolts.
@@ -68,13 +68,14 @@ def report_int8(shared: Path, architecture: str, shares: list[float], models: Pa
             print(f"  {one} = {other}: {np.mean(pooled[one] == pooled[other]):.2%}", flush=True)
 
 
-def report_fp16(shared: Path, count: int, scratch: Path) -> None:
+def report_fp16(shared: Path, names: list[str], count: int, scratch: Path) -> None:
     recorded = np.load(shared / "data" / "eeg" / "physionet_imagery.npz")["X"][:, :22]
     recorded = np.concatenate(recorded - recorded.mean(2, keepdims=True), 1)
     starts = np.linspace(0, recorded.shape[1] - 1125, count).astype(int)
     windows = np.stack([recorded[:, at : at + 1125] for at in starts]) / recorded.std()
     changed = []
-    for path in sorted((shared / "models" / "zoo").glob("*.[bd]*.onnx")):
+    zoo = shared / "models" / "zoo"
+    for path in (path for name in names for path in sorted(zoo.glob(f"{name}*.[bd]*.onnx"))):
         artifact = orbitalc.compile(path, target="jetson-fp16", output=scratch / "half")
         half = orbitalc.load(artifact, threads=1)
         full = orbitalc.load(orbitalc.compile(path, target="cpu", output=scratch / "full"), 1)
@@ -94,6 +95,7 @@ def main() -> None:
     parser.add_argument("--architecture", choices=ARCHITECTURES, default="eegnet")
     parser.add_argument("--prune", type=float, nargs="+", default=[0.25, 0.5])
     parser.add_argument("--models", type=Path, help="a folder that keeps the trained models")
+    parser.add_argument("--zoo", nargs="+", default=[""], help="only these architectures")
     parser.add_argument("--windows", type=int, default=1000)
     options = parser.parse_args()
     shared = Path(os.environ.get("ORBITALC_TEST_DATA", ""))
@@ -101,7 +103,7 @@ def main() -> None:
         parser.error("set ORBITALC_TEST_DATA to the folder of real models and data")
     with tempfile.TemporaryDirectory() as scratch:
         if options.precision == "fp16":
-            report_fp16(shared, options.windows, Path(scratch))
+            report_fp16(shared, options.zoo, options.windows, Path(scratch))
         else:
             models = options.models or Path(scratch)
             report_int8(shared, options.architecture, options.prune, models)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -43,6 +44,9 @@ class Judge:
         usual[:] = _USUAL_SHARE * np.minimum(np.maximum(usual, np.median(usual, 0)), ceilings)
         self._limits = FP16_TOLERANCE * scales
         self._usual, self._order = range(len(usual)), list(range(len(self._trials)))
+        self._in_microvolts = envelope.in_microvolts[:, None]
+        units = self._expected[: len(usual)], map(model, self._in_microvolts)
+        self._scores = _scores(*units)
         self._passed: set[frozenset[Node]] = {frozenset()}
 
     def passes(self, plan: Plan) -> bool:
@@ -56,8 +60,8 @@ class Judge:
                 # The trial that failed this plan is the likeliest to fail the next.
                 self._order.sort(key=index.__ne__)
                 return False
-        scores = ([rows[index][0] for index in self._usual] for rows in (actual, self._expected))
-        if not _keeps_classes(*map(np.concatenate, scores)):
+        units = (actual[index] for index in self._usual), map(model, self._in_microvolts)
+        if not _keeps_classes(_scores(*units), self._scores):
             return False
         self._passed.add(plan.half)
         return True
@@ -70,23 +74,38 @@ def _rounded_model(graph: Graph) -> Model:
     return lambda trials: session.run(None, {graph.input_port.name: trials})
 
 
-def _keeps_classes(actual: Array, expected: Array) -> bool:
-    """An error that is small beside the scores still decides where they hardly vary."""
-    if len(expected) < 2 or expected[0].size != max(expected.shape[1:], default=1):
+def _scores(*units: Iterable[Sequence[Array]]) -> list[Array]:
+    """The first output on all trials, for each unit that has some."""
+    firsts = ([outputs[0] for outputs in unit] for unit in units)
+    return [np.concatenate(rows).astype(float) for rows in firsts if rows]
+
+
+def _keeps_classes(actual: Sequence[Array], expected: Sequence[Array]) -> bool:
+    """An error that is small beside the scores still decides where they hardly vary.
+
+    Each unit is judged alone. A class that contends in one counts in all, because noise varies
+    less than EEG does, and so can hide a rival.
+    """
+    if len(first := expected[0]) < 2 or first[0].size != max(first.shape[1:], default=1):
         return True
-
-    def leads(scores: Array) -> Array:
-        rows = scores.reshape(len(scores), -1).astype(float)
-        if rows.shape[1] == 1:
-            return rows
-        best = expected.reshape(rows.shape).mean(0).argmax()
-        return np.delete(rows[:, [best]] - rows, best, 1)
-
     with np.errstate(invalid="ignore"):
-        wanted, errors = leads(expected), np.abs(leads(actual) - leads(expected))
-        spread = wanted.std(0, ddof=1)
-        contends = np.abs(wanted.mean(0)) < _OUT_OF_REACH * spread
-    return bool(errors.mean(0)[contends].sum() <= _LEAD_ERROR * spread[contends].sum())
+        wanted = np.stack([_leads(scores, scores) for scores in expected])
+        errors = np.abs(np.stack(list(map(_leads, actual, expected))) - wanted).mean(1)
+        spread = wanted.std(1, ddof=1)
+        near = np.abs(wanted.mean(1)) < _OUT_OF_REACH * spread
+    if wanted.shape[2] > 1:  # the best class contends wherever it has a rival
+        near |= ~wanted.any(1) & near.any(1, keepdims=True)
+    contends = near.any(0)
+    return bool((errors[:, contends].sum(1) <= _LEAD_ERROR * spread[:, contends].sum(1)).all())
+
+
+def _leads(scores: Array, expected: Array) -> Array:
+    """Of the class that is best on average, over each class. A lone score is its own lead."""
+    rows = scores.reshape(len(scores), -1)
+    if rows.shape[1] == 1:
+        return rows
+    leads: Array = rows[:, [expected.reshape(rows.shape).mean(0).argmax()]] - rows
+    return leads
 
 
 def _largest(output: Array) -> float:

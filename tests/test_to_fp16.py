@@ -1,5 +1,7 @@
 """The oracle is onnx.reference, whose NumPy arithmetic really is FP16."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -250,3 +252,26 @@ def test_scores_that_hardly_vary_keep_their_class():
     trials = signed_trials(SHAPE, 200)
     actual = reference(convert(net.model(), trials[:16]), trials).argmax(1)
     np.testing.assert_array_equal(actual, onnx_runtime(net.model(), trials)[0].argmax(1))
+
+
+def test_without_data_classes_also_hold_in_microvolts():
+    """Two terms cancel. Their rounding grows with the unit, and the term that decides does not."""
+    net = Net(*SHAPE)
+    filters = net.weight(8, 6, 9)
+    once, thrice = (net.add("Conv", "x", filters * np.float32(n)) for n in (1, 3))
+    terms = net.add("Tanh", once), net.add("Relu", once), net.add("Relu", thrice)
+    weight = net.weight(2, 8 * 73)
+    weight = np.concatenate([weight, weight, -weight / 3], 1)
+    features = net.add("Flatten", net.add("Concat", *terms, axis=1))
+    net.add("Gemm", features, weight, np.full(2, 1000, np.float32), transB=1)
+    graph = canonicalize(from_onnx(net.model()))
+    envelope = envelope_of(graph, probe_trials(graph, 16), real=False)
+    trials = signed_trials(SHAPE, 500) * 30
+
+    def lead_error(envelope):
+        models = to_onnx(to_fp16(graph, envelope)), net.model()
+        ours, wanted = (np.diff(simulated(model, trials)) for model in models)
+        return np.abs(ours - wanted).mean() / wanted.std()
+
+    unchecked = replace(envelope, in_microvolts=envelope.in_microvolts[:0])
+    assert lead_error(envelope) < 2e-3 < lead_error(unchecked)

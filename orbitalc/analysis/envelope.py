@@ -22,11 +22,15 @@ _POLARITIES, _JUDGED_ARTEFACTS = 9, 4
 
 @dataclass(frozen=True)
 class Envelope:
-    """Outputs must match on the `usual` and `extreme` trials. The `artefacts` only widen ranges."""
+    """Outputs must match on the `usual` and `extreme` trials. The `artefacts` only widen ranges.
+
+    Classes must also hold `in_microvolts`, which is empty where the unit is known.
+    """
 
     usual: Array
     extreme: Array
     artefacts: Array
+    in_microvolts: Array
 
     @property
     def trials(self) -> Array:
@@ -38,6 +42,7 @@ def envelope_of(graph: Graph, trials: Array, real: bool) -> Envelope:
     spread = np.linspace(0, len(trials) - 1, _SPREAD_TRIALS).astype(int)
     usual = trials[np.unique([*range(min(_LEADING_TRIALS, len(trials))), *spread])]
     random, shape = np.random.default_rng(0), graph.input.shape
+    unit_is_open = False
     if real:
         level = usual.mean(_time(shape) + 1, keepdims=True)
         microvolt = float(np.median((usual - level).reshape(len(usual), -1).std(1)))
@@ -51,7 +56,7 @@ def envelope_of(graph: Graph, trials: Array, real: bool) -> Envelope:
         # a gain as far from one as volts do, so there the unit counts as known.
         scale = input_scale(graph)
         microvolt = 1.0 if scale == 1 else max(scale / MICROVOLT_SCALE, _VOLTS_PER_MICROVOLT)
-        noise = random.standard_normal(shape)
+        noise, unit_is_open = random.standard_normal(shape), scale == 1
         background, quiet = noise * _LOUD * microvolt, noise * _QUIET
         # Precision depends on the ratio alone, so a weak signal stands for a larger offset.
         offset = quiet / 4 + _OFFSET * (1 + _polarities(random, shape) / 8)
@@ -60,7 +65,8 @@ def envelope_of(graph: Graph, trials: Array, real: bool) -> Envelope:
     signals = (background + _ARTEFACT * microvolt * x for x in artefact_signals(random, shape))
     hostile = np.stack([trial.astype(np.float32) for trial in (*others, *signals)])
     extreme, artefacts = np.split(hostile, [len(others) + _JUDGED_ARTEFACTS])
-    return Envelope(usual, extreme, artefacts)
+    in_microvolts = random.standard_normal((len(usual) * unit_is_open, *shape), np.float32)
+    return Envelope(usual, extreme, artefacts, in_microvolts * np.float32(MICROVOLT_SCALE))
 
 
 def artefact_signals(random: np.random.Generator, shape: Shape) -> Iterator[Array]:
