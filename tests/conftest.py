@@ -24,3 +24,10 @@ def private_cache(tmp_path_factory):
 def no_notices_of_slow_steps(monkeypatch):
     """What a test finds on stderr must not depend on how busy the machine is."""
     monkeypatch.setattr("orbitalc.waiting.FIRST_NOTICE_S", 3600)
+
+
+@pytest.fixture
+def one_seeded_thread():
+    torch = pytest.importorskip("torch")
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
