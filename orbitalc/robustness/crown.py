@@ -6,17 +6,16 @@ Planes and gradients describe changes from the clean trial, so no bias enters th
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from orbitalc.graph import Graph, Node, Private, Shape, ancestors
+from orbitalc.graph import Graph, Node, Private, Shape
 from orbitalc.ops import Binary, Unary
 from orbitalc.ops.bounds import AffineMap, Bounds, Fit, Interval, Nonlinear, Relaxation, total
 from orbitalc.ops.term import Term
+from orbitalc.passes.differentiate import Through, flows_from, gradient_shares
 
-# From a nonlinear node and the flow at its result, the flow at each input.
-Through = Callable[[Node, Term], Sequence[Term]]
 WAYS = ("fall", "rise")
 
 
@@ -78,18 +77,16 @@ class Network:
         return f"{self.graph.names[node]}:{what}"
 
     def pull_back(self, node: Node, flow: Term, through: Through) -> dict[Node, Term]:
-        """The flow at `node` and at all that it depends on."""
-        flows = {node: flow}
-        for step in reversed(ancestors([node], [self.graph.input])):
-            if step in self.affine:
-                shares = step.op.gradient(flows[step], Term(step), *map(Term, step.inputs))
-            else:
-                shares = through(step, flows[step])
-            for x, share in zip(step.inputs, shares, strict=False):
-                if isinstance(x, Node):
-                    share = share.summed_to(x.shape)
-                    flows[x] = flows[x] + share if x in flows else share
-        return flows
+        """The flow at `node` and at all that it depends on. `through` is for nonlinear nodes."""
+
+        def shares(step: Node, flow: Term) -> list[Term]:
+            found = (gradient_shares if step in self.affine else through)(step, flow)
+            return [
+                share.summed_to(x.shape) if isinstance(x, Node) else share
+                for x, share in zip(step.inputs, found, strict=False)
+            ]
+
+        return flows_from({node: flow}, [self.graph.input], shares)
 
 
 @dataclass(frozen=True, eq=False)
