@@ -253,6 +253,13 @@ def test_evaluate_attacks_the_exported_file_and_claims_no_certificate(calibrated
     assert abs(fooled.sum() - broken["pgd-20"]) <= 2
 
 
+@pytest.mark.parametrize("target", ["jetson-fp16", "jetson-int8"])
+def test_verify_makes_up_trials_at_the_scale_of_the_data(target, source, tmp_path):
+    data = {"X": TRIALS[:40, 0] * 1e6, "y": LABELS[:40]}
+    artifact = compiled(source, tmp_path / "out", target=target, data=data)
+    assert orbitalc.verify(artifact)["error"] < 0.01
+
+
 def test_a_search_attacks_a_quantized_source_by_transfer_too(calibrated, tmp_path, monkeypatch):
     names, attack = set(), Transfer.__call__
     monkeypatch.setattr(Transfer, "__call__", lambda *x: names.add(x[0].name) or attack(*x))
@@ -261,6 +268,6 @@ def test_a_search_attacks_a_quantized_source_by_transfer_too(calibrated, tmp_pat
     settings |= {"target": "onnx", "workers": 1, "progress": False, "output": tmp_path / "out"}
     full = orbitalc.search(model, few, **settings).report["candidates"][0]
     assert names == {"transfer-margin-20", "transfer-apgd-ce-100"}
-    assert full["test"]["certified"] is None
+    assert full["test"]["certified"] is None and full["precision"] == "int8"
     with pytest.raises(orbitalc.InputError, match="already quantized"):
         orbitalc.search(model, few, precisions=["fp16"], **settings)

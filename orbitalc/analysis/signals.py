@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import statistics
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -41,6 +42,17 @@ def probe_trials(graph: Graph, count: int, seed: int = 0) -> Array:
     if np.abs(offset).max() > _FAR * scale:
         trials += offset
     return trials
+
+
+def spread_of(trials: Array) -> dict[str, float]:
+    """The median trial's, as `noise_like` takes it."""
+    rows = trials.reshape(len(trials), -1).astype(float)
+    return {"mean": float(np.median(rows.mean(1))), "deviation": float(np.median(rows.std(1)))}
+
+
+def noise_like(spread: Mapping[str, float], graph: Graph, count: int, seed: int) -> Array:
+    noise = _noise(graph, count, seed)
+    return noise * np.float32(spread["deviation"]) + np.float32(spread["mean"])
 
 
 def input_scale(graph: Graph) -> float:

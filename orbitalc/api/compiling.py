@@ -17,9 +17,7 @@ from orbitalc.passes.prune import Budget
 from orbitalc.pipelines.artifact import Artifact, Report, seal, staged
 from orbitalc.pipelines.class_order import training_labels
 from orbitalc.pipelines.compilation import compile_into
-from orbitalc.pipelines.decoder_training import (
-    Learning,
-)
+from orbitalc.pipelines.decoder_training import Learning
 from orbitalc.pipelines.inspection import describe
 from orbitalc.pipelines.model_data import ModelData
 from orbitalc.pipelines.pruning import PruningPlan

@@ -10,6 +10,7 @@ import onnx
 
 from orbitalc import __version__
 from orbitalc.analysis.cost import cost_of, layer_costs
+from orbitalc.analysis.signals import spread_of
 from orbitalc.data import Provenance
 from orbitalc.equivalence import compare, graph_model, rewrite_tolerance, tolerance_of
 from orbitalc.errors import InputError
@@ -83,6 +84,7 @@ def compile_into(
     check = runner.check(expected, trials, tolerance)
     check.require(f"the {target_name} build")
     origin = {"real_trials": job.has_data, "simulated": bool(data and data.simulated)}
+    spread = spread_of(trials) if job.has_data else None
     return {
         "orbitalc_version": __version__,
         "model": source.name,
@@ -95,7 +97,7 @@ def compile_into(
         "accuracy": pruned.accuracy if pruned else None,
         "quantization": quantized and describe_quantization(quantized, runner.run, plan.data),
         "rewrites": applied,
-        "verification": {**asdict(check), "runtime": runner.runtime, **origin},
+        "verification": {**asdict(check), "runtime": runner.runtime, **origin, "spread": spread},
         "details": dict(emitted.details),
         "notes": [*notes, *emitted.notes],
     }

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from functools import partial
 
-from orbitalc.analysis.signals import probe_trials
+from orbitalc.analysis.signals import noise_like, probe_trials
 from orbitalc.data import Data, Reading
 from orbitalc.equivalence import file_model
 from orbitalc.errors import CheckError
@@ -21,7 +22,10 @@ def verify_artifact(artifact: Artifact, data: Data | None, reading: Reading) -> 
     artifact = Artifact.open(artifact)
     reference = open_source(artifact.reference, None, artifact.report["input_shape"])
     if data is None:
-        trials, simulated = probe_trials(reference.graph, _PROBES, seed=1), False
+        # Ranges and precisions that came from data hold only at that data's scale.
+        spread = artifact.report["verification"].get("spread")
+        made_up = partial(noise_like, spread) if spread else probe_trials
+        trials, simulated = made_up(reference.graph, _PROBES, seed=1), False
     else:
         loaded = ModelData.load(reference.graph, data, reading)
         trials, simulated = loaded.inputs_of(loaded.rows("test")), loaded.trials.simulated

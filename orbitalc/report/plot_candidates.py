@@ -102,15 +102,16 @@ def _name_points(
 
 
 def widths(axes: Axes, part: Exploration, metric: Metric, tested: bool) -> None:
-    """In FP32, on the test trials or else on the screen."""
+    """In the source's precision, on the test trials or else on the screen."""
 
     def accuracy(candidate: Candidate) -> Estimate:
         test = candidate["test"]
         return (test if tested and test else candidate["screen"])[metric]
 
-    in_fp32 = [one for one in part["candidates"] if one["precision"] == "fp32"]
+    precision = part["candidates"][0]["precision"]
+    unconverted = [one for one in part["candidates"] if one["precision"] == precision]
     for recovery, mark in RECOVERY_MARKS.items():
-        if not (line := [one for one in in_fp32 if one["recovery"] == recovery]):
+        if not (line := [one for one in unconverted if one["recovery"] == recovery]):
             continue
         removed, place = [100 * one["reduction"] for one in line], dodged(axes, recovery)
         for x, one in zip(removed, line, strict=True):

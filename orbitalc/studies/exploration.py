@@ -9,6 +9,7 @@ from typing import Any
 from orbitalc.analysis.cost import cost_of
 from orbitalc.analysis.groups import analyze
 from orbitalc.graph import Array
+from orbitalc.ops.quantization import is_quantized
 from orbitalc.pipelines.decoder_training import Learning
 from orbitalc.pipelines.model_data import chance
 from orbitalc.studies import precision_steps, steps
@@ -87,6 +88,8 @@ def screen_candidates(
     variants = {FULL: full} | {
         name: Variant(*plan[name], **product) for name, product in zip(plan, products, strict=True)
     }
+    if is_quantized(graph):
+        variants = {name: replace(one, precision="int8") for name, one in variants.items()}
     variants = yield from _in_each_precision(variants, training, procedure, learning)
     common = {"examples": training.examples, "rows": training.screens, "seed": learning.seed}
     products = yield [_screening(one, common | {"eps": procedure.eps}) for one in variants.values()]
