@@ -79,7 +79,7 @@ def test_ctrl_c_leaves_nothing_half_written(model, tmp_path):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     assert done.returncode == 130 and done.stderr.endswith("orbitalc: interrupted\n")
-    assert sorted(path.name for path in work.rglob("*")) == ["build", "cache", "cpu"]
+    assert sorted(path.name for path in work.rglob("*")) == ["cache", "cpu"]
 
 
 def test_volts_are_noticed_by_a_model_that_expects_microvolts(model):

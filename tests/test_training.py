@@ -169,7 +169,7 @@ except MissingToolError as error:
     print(error)
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert "[train]" in run.stdout
+    assert "for the train extra" in run.stdout
 
 
 def test_validation_is_a_seeded_stratified_fifth():
