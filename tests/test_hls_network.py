@@ -1,13 +1,14 @@
 """The integer model against ONNX Runtime, and the C++ against the integer model."""
 
 import json
+import re
 from fractions import Fraction
 
 import numpy as np
 import pytest
 from scipy import signal
 
-from orbitalc import ModelError
+from orbitalc import InputError, ModelError
 from orbitalc.data import Provenance
 from orbitalc.ops import Window
 from orbitalc.passes.rewrites import rewritten
@@ -184,6 +185,53 @@ def test_an_artefact_in_the_calibration_costs_few_bits(tmp_path):
     got, saturated = outputs(plan, result.network, trials)
     assert np.flatnonzero(saturated).tolist() == [5]
     assert_close(got[6:], onnx_runtime(net.model(), trials[6:])[0], 2e-2)
+
+
+@pytest.mark.parametrize(("loud", "gain", "saturated"), [(12, 100, 0), (12, 1e6, 12), (2, 100, 2)])
+def test_a_width_does_not_win_by_saturating_many_trials(loud, gain, saturated, tmp_path):
+    net = eegnet()
+    plan, trials = plan_of(net, tmp_path), signed_trials(net.shape, 40)
+    trials[:loud] *= gain
+    result = Calibration(plan, trials).narrowest(0.99)
+    got, flagged = outputs(plan, result.network, trials)
+    assert flagged.sum() == result.fidelity.saturated == saturated
+    assert result.bits < 24
+    assert_close(got[~flagged], onnx_runtime(net.model(), trials[~flagged])[0], 2e-2)
+
+
+def test_trials_count_as_saturated_when_all_are(tmp_path):
+    """At 12 bits, a value that rounds to zero takes each logarithm to the end of its range."""
+    net = Net(1, 4000)
+    x = net.add("Log", net.add("Abs", "x"))
+    net.dense(net.add("MaxPool", x, kernel_shape=[1000], strides=[1000]), 4, 2)
+    calibration = Calibration(plan_of(net, tmp_path), trials := signed_trials(net.shape, 4))
+    assert calibration.at(12).fidelity.saturated == 4
+    assert not calibration.narrowest(0.99).network(trials)[1].all(0).any()
+
+
+@pytest.mark.parametrize(("bits", "dsps"), [(18, 2), (19, 3), (22, 3), (23, 4)])
+def test_factors_too_wide_for_one_dsp_take_two(bits, dsps, tmp_path):
+    """A DSP48E2 takes 27 x 18 bits. Two knots differ by five bits more than the data has."""
+    net = Net(1, 40)
+    x = net.conv("x", 1, 1, 1)
+    x = net.add("AveragePool", net.add("Mul", x, x), kernel_shape=[10], strides=[10])
+    net.dense(net.add("Log", x), 4, 2)
+    (engine,) = engines_for(calibrated(net, tmp_path, bits).stages[2])
+    assert engine.resources["dsp"] == dsps
+
+
+def test_a_refusal_names_a_budget_that_will_do(tmp_path):
+    network, limits = calibrated(eegnet(), tmp_path), limits_within(dsp=5, bram36=1, lut=100)
+    with pytest.raises(InputError) as refusal:
+        Circuit.choose(network, limits, None, False, Head())
+    dsps, brams, luts = map(int, re.findall(r"about (\d+)", str(refusal.value).replace(",", "")))
+    Circuit.choose(network, limits_within(dsp=dsps, bram36=brams, lut=luts), None, False, Head())
+    with pytest.raises(InputError) as refusal:
+        Circuit.choose(network, limits_within(), 1, False, Head())
+    (cycles,) = map(int, re.findall(r"about (\d+)", str(refusal.value).replace(",", "")))
+    assert Circuit.choose(network, limits_within(), cycles, False, Head()).cycles == cycles
+    with pytest.raises(InputError, match="cycles"):
+        Circuit.choose(network, limits_within(), cycles - 1, False, Head())
 
 
 def test_cycles_are_those_of_the_slowest_loop_counted_by_hand(tmp_path):

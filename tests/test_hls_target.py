@@ -202,6 +202,19 @@ def test_without_data_it_compiles_and_verifies(files, options, tmp_path):
         assert_close(orbitalc.load(artifact)(trials), onnx_runtime(files[0], trials)[0], 2e-2)
 
 
+@pytest.mark.usefixtures("unsimulated")
+def test_the_summary_warns_of_too_few_bits_and_of_mixed_units(files, artifact, tmp_path):
+    def notes(**options):
+        output = tmp_path / "out"
+        artifact = orbitalc.compile(files[0], target="zcu104-hls", output=output, **options)
+        return " ".join(artifact.report["notes"])
+
+    assert "may not be usable" in notes(bits=4)
+    np.savez(tmp_path / "mixed.npz", X=np.concatenate([TRIALS[2:42, 0], TRIALS[42:, 0] * 1e6]))
+    assert "18 trials that saturate are more than" in notes(data=tmp_path / "mixed.npz")
+    assert not any("usable" in x or "more than" in x for x in artifact.report["notes"])
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

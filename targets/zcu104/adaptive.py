@@ -22,7 +22,7 @@ from orbitalc.targets.zcu104.hls.calibration import tail_of
 from orbitalc.targets.zcu104.hls.formats import Format
 from orbitalc.targets.zcu104.hls.lowering import Plan
 from orbitalc.targets.zcu104.hls.network import METADATA_KEY, Network, stored_network
-from orbitalc.targets.zcu104.hls.stages import Mix, Room
+from orbitalc.targets.zcu104.hls.stages import Mix, Slot
 
 _LEVEL_FORMAT, _WEIGHT_BITS = Format(LEVEL_BITS, 0), 16
 
@@ -53,8 +53,8 @@ class AdaptiveDecoder:
         weights, biases = _classifier(last)
         head = SplrHead.fit(features, weights, biases, labels[usable], frozen.identity)
         matrix = head.weights.reshape(given.steps, 1, given.channels, -1)
-        room = Room(_WEIGHT_BITS, _LEVEL_FORMAT.top)
-        levels = Mix.of(last.name, last.sources, room, last.window, matrix, head.biases)
+        slot = Slot(last.name, last.sources, _WEIGHT_BITS, _LEVEL_FORMAT.top)
+        levels = Mix.of(slot, last.window, matrix, head.biases)
         stages = *frozen.stages[:-1], replace(levels, format=_LEVEL_FORMAT)
         front_end = replace(frozen, stages=stages, feeds_head=True)
         source = plan.layers[-1].node.source

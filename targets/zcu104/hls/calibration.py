@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -16,9 +16,9 @@ from orbitalc.equivalence import Model, activations, graph_model
 from orbitalc.errors import CheckError, ModelError
 from orbitalc.graph import FLOAT32, Array, Graph, Node
 from orbitalc.ops import Rearrange, Reshape, placeholder
-from orbitalc.targets.zcu104.hls.lowering import STREAM_BITS, USUAL_BITS, Layer, Plan
+from orbitalc.targets.zcu104.hls.lowering import USUAL_BITS, Layer, Plan
 from orbitalc.targets.zcu104.hls.network import WIDEST_DATA_BITS, Network
-from orbitalc.targets.zcu104.hls.stages import Room, Stage
+from orbitalc.targets.zcu104.hls.stages import Stage
 
 # As a share of the largest output.
 TOLERANCE = 0.02
@@ -28,19 +28,26 @@ _MOST_TRIALS, _STRESS_TRIALS = 128, 16
 _FLIP_FACTOR = 10
 # Other trials may be off by more, and `verify` must pass on them too.
 _CALIBRATION_ERROR = TOLERANCE / 4
+# Artefacts are rare. If more than this share of the trials are loud, wider data should hold them.
+_ARTEFACT_SHARE = 0.05
 # Without data: how far the ranges go beyond the loudest signal tried. At first, to their bounds.
 _SPARES = (2.0**60, 2.0**8, 2.0**5, 2.0)
 
 
 @dataclass(frozen=True)
 class Fidelity:
-    """On the calibration trials, but for those that `saturated`."""
+    """On the calibration trials, but for those that `saturated`, unless all did."""
 
     trials: int
     saturated: int
     agreement: float
     expected_agreement: float
     error: float
+
+    @property
+    def excess(self) -> int:
+        """How many more trials saturated than artefacts would explain."""
+        return self.saturated - math.ceil(_ARTEFACT_SHARE * (self.trials + self.saturated))
 
 
 @dataclass(frozen=True)
@@ -90,7 +97,8 @@ class Calibration:
             found = (result := self.at(bits)).fidelity
             # Fewer than the usual bits save little, so they must be safe for new trials too.
             expected = found.expected_agreement if bits < USUAL_BITS else 1
-            if min(found.agreement, expected) >= agreement and found.error <= _CALIBRATION_ERROR:
+            agrees = min(found.agreement, expected) >= agreement
+            if agrees and found.error <= _CALIBRATION_ERROR and self._holds_enough(found):
                 return result
         if found.agreement < agreement:
             raise CheckError(
@@ -99,11 +107,19 @@ class Calibration:
             )
         return result
 
+    def _holds_enough(self, found: Fidelity) -> bool:
+        """The agreement leaves out what saturates, so a width must not win by saturating more."""
+        return found.excess <= 0 or found.excess <= self._beyond_any_width
+
+    @cached_property
+    def _beyond_any_width(self) -> int:
+        return self.at(WIDEST_DATA_BITS).fidelity.saturated
+
     def _built(self, bits: int, peak_of: Callable[[Layer], float]) -> Calibrated:
         stages: dict[Layer, Stage] = {}
         for layer in self._plan.layers:
-            room = Room(min(bits, STREAM_BITS // layer.channels), peak_of(layer) or 1.0)
-            stages[layer] = layer.stage(tuple(stages[source] for source in layer.sources), room)
+            sources = tuple(stages[source] for source in layer.sources)
+            stages[layer] = layer.stage(sources, bits, peak_of(layer) or 1.0)
         network = Network(self._plan.graph.input.shape, self._plan.axes, tuple(stages.values()))
         return Calibrated(network, bits, self._input_range, self._fidelity(network))
 
@@ -147,7 +163,7 @@ class Calibration:
         flips = _FLIP_FACTOR * np.abs(moved - margins).mean() / max(margins.mean(), 1e-30)
         return Fidelity(
             int(rows.sum()),
-            int((~rows).sum()),
+            int(saturated.sum()),
             float(np.mean(exact.argmax(1) == rounded.argmax(1))),
             float(max(1 - flips, 0)),
             float(error),

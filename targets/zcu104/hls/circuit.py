@@ -49,15 +49,7 @@ class Circuit:
 
         `frugal` keeps to a quarter of the DSPs, or if it cannot, to as few as it can.
         """
-        circuits = list(cls._from_quickest(network, head))
-        fitting = [circuit for circuit in circuits if not circuit._excess(limits)]
-        if not fitting:
-            closest = min(circuits, key=lambda x: max(x._excess(limits).values()))
-            kind = next(iter(closest._excess(limits)))
-            raise InputError(
-                f"the decoder needs about {closest.resources[kind]:,g} {TITLES[kind]} at the "
-                f"least, and may use {limits[kind]:,g}; prune it, or allow more"
-            )
+        fitting = _within(list(cls._from_quickest(network, head)), limits)
         if cycles:
             return _smallest_within(fitting, cycles)
         least = min(circuit.resources["dsp"] for circuit in fitting)
@@ -96,10 +88,6 @@ class Circuit:
             tuple(next(x for pace, x in each if pace <= most) for each in choices) for most in paces
         )
         return (cls(network, engines, head) for engines in dict.fromkeys(picks))
-
-    def _excess(self, limits: Mapping[str, float]) -> dict[str, float]:
-        used = self.resources.items()
-        return {kind: count / max(limits[kind], 1) for kind, count in used if count > limits[kind]}
 
     @cached_property
     def resources(self) -> Resources:
@@ -151,12 +139,34 @@ def _size(engine: Engine) -> tuple[int, int]:
     return engine.multipliers, engine.busy_cycles
 
 
+def _within(circuits: list[Circuit], limits: Mapping[str, float]) -> list[Circuit]:
+    """A refusal names every limit that must rise, and a value for it that will do."""
+
+    def excess(circuit: Circuit) -> dict[str, float]:
+        used = circuit.resources.items()
+        return {kind: count / max(limits[kind], 1) for kind, count in used if count > limits[kind]}
+
+    if fitting := [circuit for circuit in circuits if not excess(circuit)]:
+        return fitting
+    closest = min(circuits, key=lambda x: (len(excess(x)), max(excess(x).values())))
+    needs = "; it needs ".join(
+        f"about {closest.resources[kind]:,} {TITLES[kind]} at the least, and may use "
+        f"{limits[kind]:,}"
+        for kind in excess(closest)
+    )
+    raise InputError(f"the decoder needs {needs}; prune it, or allow more")
+
+
 def _smallest_within(circuits: Sequence[Circuit], cycles: int) -> Circuit:
     """A trial takes at least the interval, which saves playing most of them through."""
     for circuit in reversed(circuits):
         if circuit.interval <= cycles and circuit.cycles <= cycles:
             return circuit
+    quickest = circuits[0].cycles
+    for circuit in circuits:
+        if circuit.interval < quickest:
+            quickest = min(quickest, circuit.cycles)
     raise InputError(
-        f"within its budget the decoder takes about {circuits[0].cycles:,} cycles for a trial, "
+        f"within its budget the decoder takes about {quickest:,} cycles for a trial, "
         f"not {cycles:,}; prune it, or allow more"
     )

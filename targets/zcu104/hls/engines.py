@@ -11,7 +11,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from orbitalc.targets.zcu104.design import BEAT_BYTES, bits_to_count
-from orbitalc.targets.zcu104.hls.stages import Curve, Input, MaxPool, Mix, Stage
+from orbitalc.targets.zcu104.hls.stages import (
+    DSP_LONG_BITS,
+    DSP_SHORT_BITS,
+    Curve,
+    Input,
+    MaxPool,
+    Mix,
+    Stage,
+)
 from orbitalc.targets.zcu104.memories import block_rams
 
 # Users report that synthesis stops on long windows in hls4ml's convolution, which also spends a
@@ -102,9 +110,11 @@ class CurveEngine(Engine):
 
     @property
     def multipliers(self) -> int:
-        """One blends two knots, and one squares, or two if the data is wide."""
-        wide = self.stage.source.format.bits > 18
-        return self.lanes * (1 + self.stage.squares * (1 + wide))
+        """One blends two knots, and one squares. Each takes two if its factors are too wide."""
+        stage = self.stage
+        blend = 1 + (stage.table_format.bits + 1 > DSP_LONG_BITS)
+        square = 1 + (stage.source.format.bits > DSP_SHORT_BITS)
+        return self.lanes * (blend + stage.squares * square)
 
     @property
     def reuse(self) -> int:

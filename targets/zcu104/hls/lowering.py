@@ -42,7 +42,7 @@ from orbitalc.targets.zcu104.hls.stages import (
     Mix,
     Pad,
     Relu,
-    Room,
+    Slot,
     Stage,
 )
 
@@ -68,8 +68,9 @@ class Layer:
     make: Callable[..., Stage]
     parts: dict[str, Any] = field(default_factory=dict)
 
-    def stage(self, sources: tuple[Stage, ...], room: Room) -> Stage:
-        return self.make(self.node.name, sources, room, **self.parts)
+    def stage(self, sources: tuple[Stage, ...], bits: int, peak: float) -> Stage:
+        slot = Slot(self.node.name, sources, min(bits, STREAM_BITS // self.channels), peak)
+        return self.make(slot, **self.parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,10 +132,6 @@ def _streams(shape: Sequence[int]) -> Iterator[tuple[tuple[int, ...], int]]:
 def _need(condition: object, problem: str) -> None:
     if not condition:
         raise _Unmappable(problem)
-
-
-def _moving(kind: type[Stage]) -> Callable[..., Stage]:
-    return lambda name, sources, room, **parts: kind(name, sources, sources[0].format, **parts)
 
 
 class _Lowering:
@@ -224,7 +221,7 @@ class _Lowering:
         if not ahead and not behind:
             return x
         steps = ahead + x.steps + behind
-        return self._after(x.node, x, steps, _moving(Pad), ahead=ahead, behind=behind)
+        return self._after(x.node, x, steps, Pad.at, ahead=ahead, behind=behind)
 
     def _select(self, node: Node, x: View) -> None:
         op = node.op
@@ -254,7 +251,7 @@ class _Lowering:
         self.views[node] = _over_time(layer, x.channels.take([0], op.axis), op.axis)
 
     def _relu(self, node: Node, x: View) -> None:
-        self.views[node] = View(self._after(node, x.layer, x.layer.steps, _moving(Relu)), x.places)
+        self.views[node] = View(self._after(node, x.layer, x.layer.steps, Relu.at), x.places)
 
     def _sum(self, node: Node, x: View) -> None:
         y = self.views[node.sources[1]]
@@ -296,7 +293,7 @@ class _Lowering:
         _need(not any(window.pads), "hls4ml's streaming maximum takes no padding")
         _need(window.taps * x.layer.channels <= _MOST_REGISTERS, "its window is too large")
         steps = window.output(x.layer.steps)
-        layer = self._after(node, x.layer, steps, _moving(MaxPool), window=window)
+        layer = self._after(node, x.layer, steps, MaxPool.at, window=window)
         self.views[node] = _over_time(layer, x.channels.take([0], axis), axis)
 
     def _mix(self, node: Node, x: Layer, window: Window, matrix: Array, biases: Array) -> Layer:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -20,8 +20,8 @@ from orbitalc.targets.zcu104.hls.exact_conv import exact_conv
 from orbitalc.targets.zcu104.hls.formats import Format
 from orbitalc.targets.zcu104.hls.tables import interpolated, knots
 
-# A DSP48E2 multiplies this many bits by 27.
-_WIDEST_WEIGHT_BITS = 18
+# The two factors of a DSP48E2. A weight is the short one.
+DSP_LONG_BITS, DSP_SHORT_BITS = 27, 18
 # A bias may be this many times the largest product, and beyond that the weights get coarser.
 _BIAS_RATIO = 256
 _TABLE_GUARD_BITS = 3
@@ -30,9 +30,11 @@ AnyStage = TypeVar("AnyStage", bound="Stage")
 
 
 @dataclass(frozen=True)
-class Room:
-    """What a stage's result may take, and the largest value that it should hold."""
+class Slot:
+    """A stage's place, the width of its result, and the largest value that it should hold."""
 
+    name: str
+    sources: tuple[Stage, ...]
     bits: int
     peak: float
 
@@ -44,6 +46,11 @@ class Stage:
     name: str  # of the graph's node. It is the user's text
     sources: tuple[Stage, ...]
     format: Format
+
+    @classmethod
+    def at(cls: type[AnyStage], slot: Slot, *parts: Any, **named: Any) -> AnyStage:
+        """With the format of its first source."""
+        return cls(slot.name, slot.sources, slot.sources[0].format, *parts, **named)
 
     @property
     def source(self) -> Stage:
@@ -105,11 +112,11 @@ class Arithmetic(Stage):
         return self.reach >= self.format.top
 
 
-def _fitted(stage: AnyStage, room: Room) -> AnyStage:
+def _fitted(stage: AnyStage, slot: Slot) -> AnyStage:
     """No range is spent on values that cannot occur."""
     exact = stage.exact_format
-    peak = max(min(room.peak, stage.bound * exact.unit), exact.unit)
-    return replace(stage, format=Format.holding(peak, room.bits, exact.fraction))
+    peak = max(min(slot.peak, stage.bound * exact.unit), exact.unit)
+    return replace(stage, format=Format.holding(peak, slot.bits, exact.fraction))
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +125,8 @@ class Input(Arithmetic):
     width: int
 
     @classmethod
-    def of(cls, name: str, sources: tuple[Stage, ...], room: Room, shape: tuple[int, int]) -> Input:
-        return cls(name, sources, Format.holding(room.peak, room.bits), *shape)
+    def of(cls, slot: Slot, shape: tuple[int, int]) -> Input:
+        return cls(slot.name, (), Format.holding(slot.peak, slot.bits), *shape)
 
     @cached_property
     def steps(self) -> int:
@@ -190,8 +197,8 @@ class MaxPool(Sliding):
 @dataclass(frozen=True, eq=False)
 class Add(Arithmetic):
     @classmethod
-    def of(cls, name: str, sources: tuple[Stage, ...], room: Room) -> Add:
-        return _fitted(cls(name, sources, sources[0].format), room)
+    def of(cls, slot: Slot) -> Add:
+        return _fitted(cls.at(slot), slot)
 
     @property
     def exact_fraction(self) -> int:
@@ -228,22 +235,14 @@ class Mix(Sliding, Arithmetic):
     biases: Array
 
     @classmethod
-    def of(
-        cls,
-        name: str,
-        sources: tuple[Stage, ...],
-        room: Room,
-        window: Window,
-        weights: Array,
-        biases: Array,
-    ) -> Mix:
-        given = sources[0].format
+    def of(cls, slot: Slot, window: Window, weights: Array, biases: Array) -> Mix:
+        given = slot.sources[0].format
         peak = max(
             np.abs(weights).max(), np.abs(biases).max() / (given.top * given.unit * _BIAS_RATIO)
         )
-        kept = Format.holding(float(peak), min(room.bits, _WIDEST_WEIGHT_BITS))
+        kept = Format.holding(float(peak), min(slot.bits, DSP_SHORT_BITS))
         whole = np.rint(biases / (given.unit * kept.unit)).astype(np.int64)
-        return _fitted(cls(name, sources, given, window, kept.nearest(weights), kept, whole), room)
+        return _fitted(cls.at(slot, window, kept.nearest(weights), kept, whole), slot)
 
     @cached_property
     def channels(self) -> int:
@@ -263,7 +262,7 @@ class Mix(Sliding, Arithmetic):
     def is_sound(self) -> bool:
         taps, groups, depth, made = self.weights.shape
         sizes = self.window.taps, self.source.channels, self.biases.shape
-        fits = np.abs(self.weights).max() <= self.weight_format.top < 1 << _WIDEST_WEIGHT_BITS
+        fits = np.abs(self.weights).max() <= self.weight_format.top < 1 << DSP_SHORT_BITS
         return super().is_sound and fits and sizes == (taps, groups * depth, (groups * made,))
 
     def exact(self, *inputs: Array) -> Array:
@@ -284,22 +283,16 @@ class Curve(Sliding, Arithmetic):
 
     @classmethod
     def of(
-        cls,
-        name: str,
-        sources: tuple[Stage, ...],
-        room: Room,
-        window: Window,
-        squares: bool,
-        function: Callable[[Array], Array],
+        cls, slot: Slot, window: Window, squares: bool, function: Callable[[Array], Array]
     ) -> Curve:
         """`function` takes the window's mean."""
-        given = sources[0].format
-        blank = cls(name, sources, given, window, squares, np.zeros(0), given)
+        given = slot.sources[0].format
+        blank = cls.at(slot, window, squares, np.zeros(0), given)
         means = knots(blank.largest_sum) * given.unit ** (1 + squares) / window.taps
         values = function(np.stack([means] if squares else [means, -means]))
-        result = Format.holding(min(room.peak, float(np.abs(values).max())), room.bits)
+        result = Format.holding(min(slot.peak, float(np.abs(values).max())), slot.bits)
         # The table goes to twice the result's range, so that its own clipping bends nothing.
-        kept = Format(room.bits + 1 + _TABLE_GUARD_BITS, result.fraction + _TABLE_GUARD_BITS)
+        kept = Format(slot.bits + 1 + _TABLE_GUARD_BITS, result.fraction + _TABLE_GUARD_BITS)
         return replace(blank, format=result, table=kept.nearest(values), table_format=kept)
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -77,7 +77,7 @@ def emit_network(
         "stages": circuit.layers,
     }
     notes = [
-        *(_format_notes(chosen, network.feeds_head) if chosen else ()),
+        *([_format_note(chosen, network.feeds_head), *_cautions(chosen)] if chosen else ()),
         f"Estimated, not synthesized: {cycles:,} cycles for a trial "
         f"({cycles / options.clock_mhz / 1000:.3g} ms at {options.clock_mhz:g} MHz), "
         f"{size['dsp']:,} DSPs, {size['bram36']:,} block RAMs and {size['lut']:,} LUTs.",
@@ -87,7 +87,7 @@ def emit_network(
     return Emitted(details, notes, max(TOLERANCE, _ERROR_ALLOWANCE * error * bool(options.bits)))
 
 
-def _format_notes(chosen: Calibrated, has_head: bool) -> list[str]:
+def _format_note(chosen: Calibrated, has_head: bool) -> str:
     found, network = chosen.fidelity, chosen.network
     bits = f"The data is at most {chosen.bits} bits wide"
     if chosen.input_range:
@@ -95,10 +95,10 @@ def _format_notes(chosen: Calibrated, has_head: bool) -> list[str]:
         risk = "no layer can overflow"
         if at_risk:
             risk = f"{at_risk} of {len(network.stages)} layers could saturate in the worst case"
-        return [
+        return (
             f"{bits}. For inputs within +-{chosen.input_range:g}, {risk}. A trial that saturates "
             "is flagged. --input-range changes the range, and --data gives narrower formats."
-        ]
+        )
     subject = "With the decoder's own classifier, " if has_head else ""
     note = (
         f"{bits}. {subject}{found.agreement:.1%} of {found.trials} calibration trials get the "
@@ -106,7 +106,22 @@ def _format_notes(chosen: Calibrated, has_head: bool) -> list[str]:
     )
     if found.saturated:
         note += f" That leaves out {found.saturated} artefacts, which saturate and are flagged."
-    return [note]
+    return note
+
+
+def _cautions(chosen: Calibrated) -> Iterator[str]:
+    """The check after the build passes in both cases, so the summary must speak."""
+    found = chosen.fidelity
+    if found.excess > 0:
+        yield (
+            f"{found.saturated} trials that saturate are more than artefacts would explain. Check "
+            "that all trials have the same unit, and that --bits is not too low."
+        )
+    if found.error > TOLERANCE:
+        yield (
+            f"{chosen.bits} bits are few for this model: the outputs are off by up to "
+            f"{found.error:.1%} of the largest, so they may not be usable."
+        )
 
 
 def decoder_figures(folder: Path, details: Mapping[str, Any]) -> dict[str, Any]:
