@@ -7,6 +7,7 @@ import pytest
 
 import orbitalc
 from orbitalc import InputError, ModelError
+from orbitalc.splr.head import SplrHead
 from orbitalc.targets.zcu104.driver import SaturationWarning
 from tests.hls_support import vitis  # noqa: F401
 from tests.splr_support import needs
@@ -107,6 +108,14 @@ def test_what_it_learned_survives_both_kinds_of_file(artifact, tmp_path):
     assert np.mean(in_floats.argmax(1) == run(trials).argmax(1)) > 0.95
     np.savez(tmp_path / "seen.npz", X=trials, y=NAMES[labels])
     assert "100 of them trained" in orbitalc.predict(again, data=tmp_path / "seen.npz").notes[1]
+    restored.save(tmp_path / "restored.onnx")
+    notes = orbitalc.predict(tmp_path / "restored.onnx", data=tmp_path / "seen.npz").notes
+    assert "100 of them trained" in notes[1]
+    orbitalc.load(artifact).save(tmp_path / "start.npz")
+    run.restore(tmp_path / "start.npz")
+    run.save(tmp_path / "undone.onnx")
+    notes = orbitalc.predict(tmp_path / "undone.onnx", data=tmp_path / "seen.npz").notes
+    assert "the 100 that the model has not seen" in notes[1]
     for options, message in [
         ({"target": "zcu104-hls"}, "compile it for zcu104-splr"),
         ({"target": "zcu104-splr", "bits": 8}, "leave out bits"),
@@ -127,6 +136,14 @@ def test_a_classifier_that_does_not_suit_the_labels_is_fitted_anew(classes, tmp_
     scores = orbitalc.load(artifact)(trials[120:])
     answers = scores.argmax(1) if classes > 1 else scores[:, 0] > 0.5
     assert np.mean(answers == labels[120:]) > 0.9
+
+
+def test_trials_sorted_by_class_do_not_hide_a_better_classifier():
+    random, labels = np.random.default_rng(0), np.arange(5).repeat(30)
+    features = np.eye(5)[labels, None] + random.normal(0, 0.1, (150, 1, 5))
+    head = SplrHead.fit(features, np.roll(np.eye(5), 1, 0)[None], np.zeros(5), labels, 0)
+    scores = head.elm.scores(features[:, 0] @ head.weights + head.biases)
+    assert np.mean(scores.argmax(1) == labels) > 0.95
 
 
 @needs("g++", "verilator", "tclsh")

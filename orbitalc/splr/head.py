@@ -74,15 +74,23 @@ def _better_classifier(
     if (accuracy := np.mean(answers == labels)) > 1 - _REFIT_GAIN:
         return None
     from sklearn.linear_model import RidgeCV
-    from sklearn.model_selection import cross_val_predict
+    from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
     targets, scale = np.eye(classes)[labels], features.std(0) + 0.1 * features.std(0).mean() + 1e-30
     ridge = RidgeCV(features.shape[1] * np.geomspace(1e-3, 1e2, 11))
-    unseen = cross_val_predict(ridge, features / scale, targets, cv=_FOLDS).argmax(1)
+    folds = PredefinedSplit(_folds(labels))
+    unseen = cross_val_predict(ridge, features / scale, targets, cv=folds).argmax(1)
     if np.mean(unseen == labels) < accuracy + _REFIT_GAIN:
         return None
     ridge.fit(features / scale, targets)
     return (ridge.coef_ / scale).T, ridge.intercept_
+
+
+def _folds(labels: Array) -> Array:
+    """Each takes a run of every class's trials, since those often come sorted by class."""
+    members = labels[:, None] == np.unique(labels)
+    progress = (members.cumsum(0) / members.sum(0))[members]
+    return progress.argsort(kind="stable").argsort() * _FOLDS // len(labels)
 
 
 def _projection(centred: Array, weights: Array, random: np.random.Generator) -> Array:

@@ -30,6 +30,8 @@ SHORT_BIT = 31
 _ANSWER_MASK, _FLAGGED, _WORD_BYTES = 0xFFFF, 1 << 18, 4
 _ANOTHER_MODEL = "the bitstream was built for another model; run build.tcl again"
 _FEWEST_VALUES, _WILD_SCALE = 64, 80
+# Weights that a loaded artifact saved also hold a digest of each frame that taught them.
+SEEN = "seen"
 _BANKS = {"average": AVERAGE, "weights": WEIGHT}
 
 
@@ -266,7 +268,9 @@ def read_state(path: str | os.PathLike[str], identity: int) -> dict[str, np.ndar
     try:
         with open(path, "rb") as stream, np.lib.npyio.NpzFile(stream) as file:
             owner, state = file["identity"], {name: file[name] for name in (*_BANKS, "learned")}
-    except (OSError, KeyError, ValueError, zipfile.BadZipFile) as error:
+            if SEEN in file:
+                state[SEEN] = file[SEEN].astype("<u8", casting="equiv").ravel()
+    except (OSError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} cannot be read as saved weights: {error}") from None
     if owner != identity:
         raise ValueError(f"{path} holds the weights of another model")

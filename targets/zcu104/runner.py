@@ -6,6 +6,7 @@ import os
 import threading
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -79,14 +80,18 @@ class LearningRunner(Runner):
             state = self._current().readout.state
             if file.suffix == ".npz":
                 file.parent.mkdir(parents=True, exist_ok=True)
-                driver.write_state(file, state, int(self._layout["identity"]))
+                seen = {driver.SEEN: np.unique(self._provenance.digests)}
+                driver.write_state(file, {**state, **seen}, int(self._layout["identity"]))
             else:
                 save_graph(self._graph(), file)
 
     def restore(self, path: str | os.PathLike[str]) -> None:
         """Takes the weights from an `.npz` file that `save` or the board wrote."""
         with self._lock, as_input_error():
-            self._model.readout.restore(driver.read_state(path, int(self._layout["identity"])))
+            state = driver.read_state(path, int(self._layout["identity"]))
+            seen = state.pop(driver.SEEN, self._provenance.digests)
+            self._model.readout.restore(state)
+            self._provenance = replace(self._provenance, digests=seen)
             if self.core:
                 self.core.restore(self._model.readout.state)
 
