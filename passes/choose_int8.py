@@ -11,9 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from orbitalc.analysis.calibration import Peaks, spread_sample
+from orbitalc.analysis.calibration import Peaks
 from orbitalc.analysis.gpu_cost import arithmetic_microseconds, gpu_cost
 from orbitalc.analysis.logits import before_saturation
+from orbitalc.analysis.signals import spread_sample
 from orbitalc.equivalence import first_outputs, graph_model
 from orbitalc.graph import Array, Graph, Node, Value
 from orbitalc.ops.quantization import quantize

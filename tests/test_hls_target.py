@@ -23,7 +23,7 @@ from tests.test_zcu104_vivado import edit, run_vivado
 pytestmark = [pytest.mark.xdist_group("hls"), needs("g++")]
 EXAMPLE = Path(__file__).parents[1] / "examples" / "eegnet.onnx"
 NAME = '*/ "[exit]" <b>\n#error'
-# In volts, with an artefact among the trials that the compile checks.
+# In volts, with an artefact.
 TRIALS = signed_trials((1, 6, 200), 60) * np.float32(2e-5)
 TRIALS[1] *= 1e4
 
@@ -64,6 +64,12 @@ def test_the_c_simulation_matches_the_source(files, artifact, monkeypatch):
     without = orbitalc.load(artifact)
     assert "no C++ compiler" in without.runtime
     np.testing.assert_array_equal(without(trials), scores)
+
+
+def test_a_recording_may_open_with_artefacts(files, tmp_path):
+    trials = np.concatenate([TRIALS[2:7] * 1e4, *[TRIALS[2:]] * 2])[:, 0]
+    artifact = orbitalc.compile(files[0], target="zcu104-hls", data={"X": trials}, output=tmp_path)
+    assert artifact.report["verification"]["trials"] == 4
 
 
 def test_saturation_is_never_silent(artifact, tmp_path, capsys):

@@ -115,6 +115,14 @@ def test_the_driver_on_a_board_survives_a_power_cut(file, artifact, tmp_path, mo
         SPLRClassifier.load(other, weights=tmp_path / "learned.npz")
 
 
+def test_saved_weights_carry_the_frames_that_taught_them(artifact, file, tmp_path):
+    run = orbitalc.load(artifact)
+    run.partial_fit(FRAMES[99:150], LABELS[99:150])
+    run.save(weights := tmp_path / "learned.npz")
+    model = SPLRClassifier.load(file, weights=weights).save(tmp_path / "learned.onnx")
+    assert "on the 150 that" in orbitalc.predict(model, (FRAMES, LABELS)).notes[-1]
+
+
 @needs("verilator", "tclsh")
 def test_bench_says_where_each_figure_comes_from(artifact, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("orbitalc.targets.zcu104.splr.count_cells", lambda _: None)

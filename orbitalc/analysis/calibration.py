@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from orbitalc.analysis.signals import spread_sample
 from orbitalc.equivalence import activations
 from orbitalc.errors import InputError
 from orbitalc.graph import Array, Graph, Node
@@ -35,11 +36,6 @@ class Peaks:
         if not (by_trial := by_trial[by_trial > 0]).size:
             return 1.0
         return float(by_trial[by_trial <= _ARTEFACT * np.median(by_trial)].max())
-
-
-def spread_sample(trials: Array, most: int) -> Array:
-    """At most so many, evenly from first to last."""
-    return trials[np.linspace(0, len(trials) - 1, min(most, len(trials))).astype(int)]
 
 
 def measure_peaks(graph: Graph, nodes: Sequence[Node], trials: Array) -> dict[Node, Peaks]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orbitalc.analysis.signals import MICROVOLT_SCALE, input_scale
+from orbitalc.analysis.signals import MICROVOLT_SCALE, input_scale, spread_sample
 from orbitalc.graph import Array, Graph, Shape
 from orbitalc.loops.tensors import replaced
 
@@ -39,7 +39,7 @@ class Envelope:
 
 def envelope_of(graph: Graph, trials: Array, real: bool) -> Envelope:
     """`real` trials fix the unit. Made-up ones leave it open."""
-    spread = np.linspace(0, len(trials) - 1, _SPREAD_TRIALS).astype(int)
+    spread = spread_sample(np.arange(len(trials)), _SPREAD_TRIALS)
     usual = trials[np.unique([*range(min(_LEADING_TRIALS, len(trials))), *spread])]
     random, shape = np.random.default_rng(0), graph.input.shape
     unit_is_open = False

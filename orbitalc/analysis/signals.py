@@ -44,15 +44,20 @@ def probe_trials(graph: Graph, count: int, seed: int = 0) -> Array:
     return trials
 
 
-def spread_of(trials: Array) -> dict[str, float]:
+def spread_sample(trials: Array, most: int) -> Array:
+    """At most so many, evenly from first to last."""
+    return trials[np.linspace(0, len(trials) - 1, min(most, len(trials))).astype(int)]
+
+
+def scale_of(trials: Array) -> dict[str, float]:
     """The median trial's, as `noise_like` takes it."""
     rows = trials.reshape(len(trials), -1).astype(float)
     return {"mean": float(np.median(rows.mean(1))), "deviation": float(np.median(rows.std(1)))}
 
 
-def noise_like(spread: Mapping[str, float], graph: Graph, count: int, seed: int) -> Array:
+def noise_like(scale: Mapping[str, float], graph: Graph, count: int, seed: int) -> Array:
     noise = _noise(graph, count, seed)
-    return noise * np.float32(spread["deviation"]) + np.float32(spread["mean"])
+    return noise * np.float32(scale["deviation"]) + np.float32(scale["mean"])
 
 
 def input_scale(graph: Graph) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ from orbitalc.robustness.attacks import checked_seed
 from orbitalc.splr.model import Elm
 from orbitalc.splr.settings import SETTING_NAMES, Settings
 from orbitalc.splr.storage import identity, stored_elm, stored_graph
-from orbitalc.targets.zcu104.driver import class_numbers, read_state
+from orbitalc.targets.zcu104.driver import SEEN, class_numbers, read_state
 from orbitalc.targets.zcu104.layout import as_input_error, class_table
 
 
@@ -132,7 +132,9 @@ class SPLRClassifier(ClassifierMixin, BaseEstimator):
             raise ModelError(f"the metadata of {path} is damaged: it does not name every class")
         if weights is not None:
             with as_input_error():
-                elm.readout.restore(read_state(weights, identity(elm)))
+                state = read_state(weights, identity(elm))
+                known = replace(known, digests=state.pop(SEEN, known.digests))
+                elm.readout.restore(state)
         model = cls(random_state=elm.seed, **asdict(elm.settings))
         model.classes_ = as_labels(known.classes, known.label_kind)
         model.elm_, model.provenance_ = elm, known

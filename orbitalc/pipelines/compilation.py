@@ -10,7 +10,7 @@ import onnx
 
 from orbitalc import __version__
 from orbitalc.analysis.cost import cost_of, layer_costs
-from orbitalc.analysis.signals import spread_of
+from orbitalc.analysis.signals import scale_of, spread_sample
 from orbitalc.data import Provenance
 from orbitalc.equivalence import compare, graph_model, rewrite_tolerance, tolerance_of
 from orbitalc.errors import InputError
@@ -46,7 +46,7 @@ def compile_into(
     if plan.changes_model and is_elm(graph.metadata):
         raise InputError("an SPLR-ELM is neither pruned nor recovered; train it with fewer units")
     int8.check(graph, target_name, target.quantizes)
-    trials = job.trials[:_CHECKED_TRIALS]
+    trials = spread_sample(job.trials, _CHECKED_TRIALS)
     expected, tolerance = check_import(source, trials), tolerance_of(source.model)
     onnx.save(source.model, folder / SOURCE_FILE)
     stages, pruned = {"source": cost_of(graph)}, None
@@ -84,7 +84,7 @@ def compile_into(
     check = runner.check(expected, trials, tolerance)
     check.require(f"the {target_name} build")
     origin = {"real_trials": job.has_data, "simulated": bool(data and data.simulated)}
-    spread = spread_of(trials) if job.has_data else None
+    scale = scale_of(trials) if job.has_data else None
     return {
         "orbitalc_version": __version__,
         "model": source.name,
@@ -97,7 +97,7 @@ def compile_into(
         "accuracy": pruned.accuracy if pruned else None,
         "quantization": quantized and describe_quantization(quantized, runner.run, plan.data),
         "rewrites": applied,
-        "verification": {**asdict(check), "runtime": runner.runtime, **origin, "spread": spread},
+        "verification": {**asdict(check), "runtime": runner.runtime, **origin, "scale": scale},
         "details": dict(emitted.details),
         "notes": [*notes, *emitted.notes],
     }

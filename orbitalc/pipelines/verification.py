@@ -23,8 +23,8 @@ def verify_artifact(artifact: Artifact, data: Data | None, reading: Reading) -> 
     reference = open_source(artifact.reference, None, artifact.report["input_shape"])
     if data is None:
         # Ranges and precisions that came from data hold only at that data's scale.
-        spread = artifact.report["verification"].get("spread")
-        made_up = partial(noise_like, spread) if spread else probe_trials
+        scale = artifact.report["verification"].get("scale")
+        made_up = partial(noise_like, scale) if scale else probe_trials
         trials, simulated = made_up(reference.graph, _PROBES, seed=1), False
     else:
         loaded = ModelData.load(reference.graph, data, reading)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from orbitalc.analysis.calibration import spread_sample
 from orbitalc.analysis.cost import cost_of
 from orbitalc.analysis.envelope import Envelope
 from orbitalc.analysis.gpu_cost import gpu_cost
 from orbitalc.analysis.logits import Head
+from orbitalc.analysis.signals import spread_sample
 from orbitalc.equivalence import compare, graph_model
 from orbitalc.errors import ModelError
 from orbitalc.export import to_onnx

@@ -12,6 +12,7 @@ import numpy as np
 
 from orbitalc.analysis.envelope import artefact_signals
 from orbitalc.analysis.logits import Head
+from orbitalc.analysis.signals import spread_sample
 from orbitalc.equivalence import Model, activations, graph_model
 from orbitalc.errors import CheckError, ModelError
 from orbitalc.graph import FLOAT32, Array, Graph, Node
@@ -64,8 +65,7 @@ class Calibration:
     def __init__(self, plan: Plan, trials: Array, input_range: float | None = None) -> None:
         self._plan, self._input_range = plan, input_range
         self._tail = tail_model(tail_of(plan.graph))
-        rows = np.linspace(0, len(trials) - 1, min(len(trials), _MOST_TRIALS)).astype(int)
-        self._trials = trials[rows]
+        self._trials = spread_sample(trials, _MOST_TRIALS)
         if input_range:
             self._trials = self._trials.clip(-input_range, input_range)
         self._peaks, self._logits = self._measure(self._trials)
