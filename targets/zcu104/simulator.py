@@ -47,6 +47,8 @@ class SimulatedBus:
         files = verilog_files(design) | {_BENCH: verbatim(_BENCH)}
         command = ["verilator", "--cc", "--exe", "--build", "--top-module", TOP, *UNROLLING]
         command += ["-Wno-fatal", "-CFLAGS", "-fPIC", "-LDFLAGS", "-shared", "-o", "core.so"]
+        # Each C++ file parses a header with every signal in it, so few files build faster.
+        command += ["--output-split", "100000", "--output-split-cfuncs", "1000"]
         command += ["-MAKEFLAGS", "OPT_FAST=-O1 OPT_GLOBAL=-O0", *files]
         jobs = ["-j", str(thread_count(None))]
         self._library = ctypes.CDLL(str(made_by(command, files, "obj_dir/core.so", jobs)))
