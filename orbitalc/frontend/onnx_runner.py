@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,10 @@ from orbitalc.errors import ModelError
 from orbitalc.graph import Array
 
 
-def open_session(model: onnx.ModelProto, threads: int = 0, optimize: bool = True) -> Any:
+def open_session(
+    model: onnx.ModelProto, threads: int = 0, optimize: bool = True, without: Sequence[str] = ()
+) -> Any:
+    """`without` names optimizations to leave out."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
@@ -22,7 +26,11 @@ def open_session(model: onnx.ModelProto, threads: int = 0, optimize: bool = True
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.enable_cpu_mem_arena = False
     return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0
+        model.SerializeToString(),
+        options,
+        ["CPUExecutionProvider"],
+        enable_fallback=0,
+        disabled_optimizers=set(without),
     )
 
 

@@ -31,7 +31,8 @@ class BoundRunner:
         self._packed = Term.given("packed", sum(node.size for node in graph.inputs))
         self._batch = max(_BATCH_ELEMENTS // max(node.size for node in graph.nodes), 1)
         model = to_onnx(expand_elu(block_depthwise(self._with_one_input())))
-        self._session = open_session(model, threads=1)
+        # ONNX Runtime 1.23 moves a Pad into a MaxPool, and then refuses it or ignores its zeros.
+        self._session = open_session(model, threads=1, without=["Pad_Fusion"])
 
     def _with_one_input(self) -> Graph:
         built: dict[Value, Node] = {
