@@ -32,6 +32,7 @@ from benchmarks.gpu_peers import (
 from benchmarks.peers import models_folder, noise, print_heading, print_row
 from benchmarks.training_plain import PlainModel
 from orbitalc.analysis.cost import cost_of
+from orbitalc.devices import thread_count
 from orbitalc.export import to_onnx
 from orbitalc.graph import Graph
 from orbitalc.passes.rewrites import rewritten
@@ -41,7 +42,6 @@ from orbitalc.robustness.engine import Engine
 from orbitalc.robustness.probe import probe_graph
 from orbitalc.robustness.steps import pgd_graph
 from orbitalc.routine import Routine
-from orbitalc.targets.base import thread_count
 from orbitalc.targets.cuda.driver import device_named
 from orbitalc.targets.cuda.routine import workshop_of
 from orbitalc.training.architectures import published

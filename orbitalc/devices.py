@@ -1,10 +1,13 @@
-"""Where training and attacks run. A command chooses once, and every step under it follows."""
+"""Where work runs: how many cores, and the device that a command chose for all its steps."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+
+from orbitalc.errors import InputError
 
 CPU = "cpu"
 _device = ContextVar("device", default=CPU)
@@ -22,3 +25,16 @@ def using(device: str) -> Iterator[None]:
         yield
     finally:
         _device.reset(token)
+
+
+def thread_count(wanted: int | None) -> int:
+    """By default, every core that this process may use."""
+    if wanted is None:
+        return (
+            len(os.sched_getaffinity(0))
+            if hasattr(os, "sched_getaffinity")
+            else os.cpu_count() or 1
+        )
+    if wanted < 1:
+        raise InputError(f"threads must be at least 1, not {wanted}")
+    return wanted

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +13,6 @@ from numpy.typing import ArrayLike
 
 from orbitalc.data import as_batch
 from orbitalc.equivalence import TOLERANCE, Comparison, compare
-from orbitalc.errors import InputError
 from orbitalc.export import to_onnx
 from orbitalc.graph import Array, Graph, Shape
 
@@ -64,19 +62,6 @@ class Availability:
     can_build: bool
     can_run: bool
     note: str = ""
-
-
-def thread_count(wanted: int | None) -> int:
-    """By default, every core that this process may use."""
-    if wanted is None:
-        return (
-            len(os.sched_getaffinity(0))
-            if hasattr(os, "sched_getaffinity")
-            else os.cpu_count() or 1
-        )
-    if wanted < 1:
-        raise InputError(f"threads must be at least 1, not {wanted}")
-    return wanted
 
 
 class Runner(ABC):

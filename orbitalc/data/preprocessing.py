@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from orbitalc.data.batch import Array
 from orbitalc.data.filtering import Filter, overlap, remaining
-from orbitalc.data.rows import chunks, deviations_in_time, rows_of
+from orbitalc.data.rows import deviations_in_time, on_all_cores, rows_of
 from orbitalc.data.trials import UNFILTERED, Band, Trials
 from orbitalc.data.units import conversion
 from orbitalc.errors import InputError
@@ -58,8 +58,13 @@ class Preprocessing:
             np.ones(electrodes),
             1.0,
         )
-        moments = [(chunk.mean(2), chunk.var(2)) for chunk in unscaled._filtered(training)]
-        means, variances = (np.concatenate(parts) for parts in zip(*moments, strict=True))
+        filtered = unscaled._filter_for(training)
+
+        def moments(chunk: Array) -> Array:
+            chunk = filtered(chunk)
+            return np.stack([chunk.mean(2), chunk.var(2)])
+
+        means, variances = np.concatenate(on_all_cores(moments, training.signals), axis=1)
         deviation = np.sqrt(variances.mean(0) + means.var(0))
         highest, lowest = training.signals.max(2), training.signals.min(2)
         live = (highest != lowest).any(0) & (deviation > _FLAT * np.abs(highest * 1.0).max(0))
@@ -91,27 +96,32 @@ class Preprocessing:
     def apply(self, trials: Trials) -> Array:
         """The network's float32 inputs. Refuses trials that are not like the training trials."""
         trials = self._conformed(trials)
-        inputs, start = np.empty(trials.signals.shape, np.float32), 0
-        deviations = np.empty(inputs.shape[:2])
-        for chunk in self._filtered(trials):
-            scaled = (chunk - self.mean[:, None]) * self.gain[:, None]
-            rows, start = slice(start, start + len(chunk)), start + len(chunk)
-            deviations[rows] = scaled.std(2)
+        inputs, filtered = np.empty(trials.signals.shape, np.float32), self._filter_for(trials)
+
+        def scale(chunk: Array, result: Array) -> Array:
+            scaled = (filtered(chunk) - self.mean[:, None]) * self.gain[:, None]
             with np.errstate(over="ignore"):  # `_check_scale` explains it better
-                inputs[rows] = scaled
+                result[:] = scaled
+            deviations: Array = scaled.std(2)
+            return deviations
+
+        deviations = np.concatenate(on_all_cores(scale, trials.signals, inputs))
         for split in trials.splits:
             self._check_scale(_level(deviations[split]) / self.usual_level, trials, split)
         return inputs
 
-    def _filtered(self, trials: Trials) -> Iterator[Array]:
-        """A few trials at a time, so that float64 never holds them all."""
+    def _filter_for(self, trials: Trials) -> Callable[[Array], Array]:
+        """Give it a few trials at a time, so that float64 never holds them all."""
         needed, band_pass = remaining(self.band, trials.band), self.filter
         if self.sfreq and needed != self.band:
             band_pass = Filter.design(needed, self.sfreq, self.samples)
         factor = conversion(trials.unit, self.unit)
-        for chunk in chunks(trials.signals) if len(trials) else ():
+
+        def filtered(chunk: Array) -> Array:
             converted = np.multiply(chunk, factor, dtype=np.float64, order="C")
-            yield band_pass(converted) if band_pass else converted
+            return band_pass(converted) if band_pass and len(chunk) else converted
+
+        return filtered
 
     def _conformed(self, trials: Trials) -> Trials:
         if self.sfreq and trials.sfreq and not same_rate(self.sfreq, trials.sfreq):

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 
 from orbitalc.data.batch import Array
+from orbitalc.devices import thread_count
 
+T = TypeVar("T")
 _CHUNK_VALUES = 2**18
 
 
@@ -29,6 +33,16 @@ def chunks(trials: Array, values: int = _CHUNK_VALUES) -> list[Array]:
 def by_chunks(function: Callable[[Array], Array], trials: Array) -> Array:
     """`function(trials)`, for one that takes each trial alone and has large intermediates."""
     return np.concatenate([function(chunk) for chunk in chunks(trials)])
+
+
+def on_all_cores(function: Callable[..., T], *arrays: Array) -> list[T]:
+    """Calls it with each chunk of the first array, and the same rows of the others."""
+    parts = chunks(arrays[0])
+    if len(parts) == 1:
+        return [function(*arrays)]
+    stops = np.cumsum([*map(len, parts[:-1])])
+    with ThreadPoolExecutor(thread_count(None)) as pool:
+        return [*pool.map(function, *(np.split(array, stops) for array in arrays))]
 
 
 def deviations_in_time(trials: Array) -> Array:

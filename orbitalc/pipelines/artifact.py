@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from orbitalc.devices import thread_count
 from orbitalc.errors import InputError
 from orbitalc.files.checksums import checksums, holds, unchanged
 from orbitalc.files.folders import replacing, settle
 from orbitalc.targets import get_target
-from orbitalc.targets.base import Runner, thread_count
+from orbitalc.targets.base import Runner
 
 FORMAT_VERSION = 1
 REPORT_FILE = "report.json"

@@ -9,10 +9,9 @@ from importlib.util import find_spec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from orbitalc.devices import current_device
+from orbitalc.devices import current_device, thread_count
 from orbitalc.graph import Array
 from orbitalc.routine import Routine
-from orbitalc.targets.base import thread_count
 from orbitalc.targets.cpu.routine import run_natively
 from orbitalc.targets.cpu.toolchain import has_compiler
 from orbitalc.targets.cuda.bindings import has_nvrtc

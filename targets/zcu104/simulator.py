@@ -10,9 +10,9 @@ from ctypes import c_int64, c_uint32, c_void_p
 
 import numpy as np
 
+from orbitalc.devices import thread_count
 from orbitalc.errors import CheckError
 from orbitalc.graph import Array
-from orbitalc.targets.base import thread_count
 from orbitalc.targets.zcu104.design import BEAT_BYTES, Design
 from orbitalc.targets.zcu104.templating import verbatim
 from orbitalc.targets.zcu104.tools import made_by
