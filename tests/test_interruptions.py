@@ -46,7 +46,8 @@ def write_artifact(destination, version):
 
 
 def write_study(destination, version):
-    with Output(destination).publishing({"title": version}) as folder:
+    record = {"title": version, "versions": {"orbitalc": orbitalc.__version__}}
+    with Output(destination).publishing(record) as folder:
         fill(folder, version)
 
 

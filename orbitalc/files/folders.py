@@ -34,16 +34,23 @@ def replacing(destination: Path, owned: Owned) -> Iterator[Path]:
         yield fresh
         destination.parent.mkdir(parents=True, exist_ok=True)
         if not _becomes(fresh, destination):
-            with locked(destination):
-                _finish(destination)
+            with held(destination):
                 _replace(pending, destination, owned(destination))
 
 
 def settle(folder: Path) -> None:
     """Waits for a replacement that is under way, or finishes one that was killed."""
     if _is_pending(folder):
-        with locked(folder):
-            _finish(folder.resolve())
+        with held(folder):
+            pass
+
+
+@contextmanager
+def held(folder: Path) -> Iterator[None]:
+    """No replacement is under way in this folder, or starts, during the block."""
+    with locked(folder):
+        _finish(folder.resolve())
+        yield
 
 
 def refuse_foreign(folder: Path, names: Collection[str]) -> None:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import json
 import os
 import platform
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
+from urllib.parse import quote
 
 from orbitalc import __version__
 from orbitalc.errors import InputError
 from orbitalc.files.checksums import checksums, unchanged
-from orbitalc.files.folders import refuse_foreign, replacing, settle
+from orbitalc.files.folders import held, refuse_foreign, replacing
 from orbitalc.files.scratch import writable_home
 from orbitalc.studies.results import FORMAT_VERSION, Record
 from orbitalc.studies.store import Store
@@ -63,12 +65,14 @@ class Output:
         """Refuses now what it can, since the work takes long. `source` must outlive the run."""
         self.folder, self.store = folder, Store(folder / STORE_FOLDER)
         writable_home(folder)
-        settle(folder)
-        owned = _owned(folder)
+        if not folder.exists():
+            return
+        with held(folder):
+            owned = _owned(folder)
+            present = {x for x in (RESULTS_FILE, "report.html") if os.path.lexists(folder / x)}
         if source and source.resolve() in {(folder / name).resolve() for name in owned}:
             raise InputError(f"{source} would be replaced by its own output; choose another folder")
-        unowned = {RESULTS_FILE, "report.html"} - owned
-        refuse_foreign(folder, [name for name in unowned if os.path.lexists(folder / name)])
+        refuse_foreign(folder, present - owned)
 
     @contextmanager
     def publishing(self, result: Record) -> Iterator[Path]:
@@ -79,6 +83,21 @@ class Output:
             yield staged
             written = [*map(list, checksums(staged).items())]
             Store(staged / STORE_FOLDER).put(_WRITTEN_KEY, {"files": written})
+            if self.folder.exists():
+                with held(self.folder):
+                    _keep_another_version(self.folder, staged)
+
+
+def _keep_another_version(folder: Path, staged: Path) -> None:
+    """This version could not make those results again, so they move to a folder that it leaves."""
+    owned = {name for name in _owned(folder) if not name.startswith(STORE_FOLDER)}
+    if RESULTS_FILE not in owned:
+        return
+    made_by = json.loads((folder / RESULTS_FILE).read_bytes())["versions"]["orbitalc"]
+    for name in owned if made_by != __version__ else ():
+        kept = staged / f"version-{quote(made_by, safe='')}" / name
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(folder / name, kept)
 
 
 def _owned(folder: Path) -> set[str]:
