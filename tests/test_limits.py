@@ -21,6 +21,7 @@ from tests.support import Net
 from tests.test_data_support import study
 
 WIDE = 100_000
+LONG = [2 * WIDE, WIDE]
 CAPPED = """
 import json, resource, sys, time
 from pathlib import Path
@@ -151,6 +152,16 @@ BOMBS = {
     "join.onnx": (folding(lambda n: n.add("Concat", *[ones(n, 2**20)] * 999, axis=0)), "limit"),
     "hot.onnx": (folding(lambda n: n.add("OneHot", [0], 2**33, np.float32([0, 1]))), "limit"),
     "copies.onnx": (folding(lambda net: chain(net, "Neg", ones(net, 2**22), 200)), "limit"),
+    "cube.onnx": (folding(lambda n: n.add("MatMul", *[ones(n, 2**12, 2**12)] * 2)), "steps"),
+    "terms.onnx": (
+        folding(lambda n: n.add("Einsum", *[ones(n, 999, 999)] * 3, equation="ab,...c,de->...")),
+        "steps",
+    ),
+    "taps.onnx": (folding(lambda n: n.add("Conv", *(ones(n, 1, 1, x) for x in LONG))), "steps"),
+    "pool.onnx": (
+        folding(lambda n: n.add("MaxPool", ones(n, 1, 1, LONG[0]), kernel_shape=LONG[1:])),
+        "steps",
+    ),
     "lie.npz": (npz("X", (10**4, 128, 10**4)), "damaged"),
     "bomb.npz": (npz("X", (10**6, 128, 10**4), claimed=True), "limit"),
     "memory.npz": (npz("X", (10**4, 128, 7500), claimed=True), "does not fit in memory"),
@@ -169,6 +180,15 @@ def test_bombs_are_refused_quickly_under_a_memory_cap(tmp_path):
     assert results.keys() == BOMBS.keys()
     wrong = {name: x for name, x in results.items() if BOMBS[name][1] not in x[0] or x[1] > 5}
     assert not wrong
+
+
+def test_the_steps_of_an_import_add_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("orbitalc.frontend.folding_work.MAX_FOLDING_STEPS", 5000)
+    folding(lambda net: chain(net, "Neg", ones(net, 100), 10))(path := tmp_path / "a.onnx")
+    orbitalc.inspect(path)
+    folding(lambda net: chain(net, "Neg", ones(net, 100), 30))(path)
+    with pytest.raises(orbitalc.ModelError, match="limit of 5,000 steps; export"):
+        orbitalc.inspect(path)
 
 
 def test_what_users_bring_is_allowed(tmp_path):

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 
 from orbitalc.frontend.folding import evaluate
+from orbitalc.frontend.folding_work import TooMuchWorkError, Work
 from orbitalc.frontend.limits import check_size
 from orbitalc.graph import Array, Constant, Node, Shape
 from orbitalc.ops import Conv, Expand, Pad, Rearrange, Window
@@ -61,7 +62,7 @@ def begin(node: OnnxNode, origin: str) -> Spectrum | Node:
 
 
 def step(
-    node: onnx.NodeProto, inputs: Mapping[str, Spectrum | Node | Constant], opset: int
+    node: onnx.NodeProto, inputs: Mapping[str, Spectrum | Node | Constant], opset: int, work: Work
 ) -> list[Spectrum]:
     spectra = [value for value in inputs.values() if isinstance(value, Spectrum)]
     mixed = any(isinstance(value, Node) for value in inputs.values())
@@ -75,10 +76,13 @@ def step(
         return value.array.astype(float) if value.dtype.kind == "f" else value.array
 
     first = spectra[0]
-    runs = [
-        evaluate(node, {name: response(value, at) for name, value in inputs.items()}, opset)
-        for at in range(len(first.stimuli))
-    ]
+    try:
+        runs = [
+            evaluate(node, {name: response(x, at) for name, x in inputs.items()}, opset, work)
+            for at in range(len(first.stimuli))
+        ]
+    except TooMuchWorkError:  # these are a network's layers, so the transform is one too
+        raise NotAFilterError(*spectra) from None
     return [replace(first, responses=responses) for responses in zip(*runs, strict=True)]
 
 

@@ -9,6 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from orbitalc.errors import ModelError
+from orbitalc.frontend.folding_work import Work
 from orbitalc.frontend.limits import check_size
 from orbitalc.graph import Array, Shape
 
@@ -18,7 +19,9 @@ _NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "Loop", "Scan")
 _LONGEST_SETTING = 64
 
 
-def evaluate(node: onnx.NodeProto, inputs: Mapping[str, Array], opset: int) -> list[Array]:
+def evaluate(
+    node: onnx.NodeProto, inputs: Mapping[str, Array], opset: int, work: Work
+) -> list[Array]:
     if node.op_type == "Constant" and node.attribute[0].name == "value":
         return [numpy_helper.to_array(node.attribute[0].t)]
     if node.op_type == "Identity":
@@ -29,8 +32,9 @@ def evaluate(node: onnx.NodeProto, inputs: Mapping[str, Array], opset: int) -> l
         inputs = {**inputs, node.input[1]: inputs[node.input[1]].reshape(())}
     if node.op_type in ("QuantizeLinear", "DequantizeLinear"):  # the evaluator lacks older forms
         opset = max(opset, 19)
-    for shape in _result_shapes(node, inputs, opset):
+    for shape in (shapes := _result_shapes(node, inputs, opset)):
         check_size(shape)
+    work.add(node, [inputs[name].shape for name in node.input if name], shapes)
     # Imported here because it is slow to load, and most files need no folding.
     from onnx.reference import ReferenceEvaluator
 

@@ -17,6 +17,7 @@ from orbitalc.frontend import filter_bank
 from orbitalc.frontend.batch_axes import find_batch_axes
 from orbitalc.frontend.filter_bank import NotAFilterError, Spectrum
 from orbitalc.frontend.folding import evaluate
+from orbitalc.frontend.folding_work import Work
 from orbitalc.frontend.inlining import body_of, branch_of, names_read
 from orbitalc.frontend.limits import MAX_ELEMENTS, check_batch, check_bytes, check_nodes, check_size
 from orbitalc.graph import FLOAT32, Array, Constant, Graph, Node, Port, Role, Shape, Value
@@ -129,7 +130,7 @@ class _Importer:
         self.faults: list[str] = []
         self.read: set[str] = set()
         self.batch = self.port.batch if isinstance(self.port.batch, int) else None
-        self.folded_bytes = 0
+        self.folded_bytes, self.work = 0, Work()
         check_batch(self.batch or 1, self.input.size)
 
     def run(self) -> Graph:
@@ -231,7 +232,7 @@ class _Importer:
                 self._for_reader(node, inputs), node.output[0]
             )
         if any(isinstance(value, Spectrum) for value in inputs.values()):
-            spectra = filter_bank.step(node, inputs, self.opset)
+            spectra = filter_bank.step(node, inputs, self.opset, self.work)
             ends = node.op_type == "DFT" and _attributes(node).get("inverse")
             return [filter_bank.finish(spectra[0], _name(node))] if ends else spectra
         require(node.op_type in READERS, "the operator is not supported")
@@ -242,7 +243,7 @@ class _Importer:
     def _folded(self, node: onnx.NodeProto, inputs: dict[str, Array]) -> list[Array]:
         """Every result is kept until the import ends, so together they have a limit."""
         check_bytes("the computed weights", self.folded_bytes)
-        arrays = evaluate(node, inputs, self.opset)
+        arrays = evaluate(node, inputs, self.opset, self.work)
         self.folded_bytes += sum(
             x.nbytes for x in arrays if not any(np.may_share_memory(x, y) for y in inputs.values())
         )
