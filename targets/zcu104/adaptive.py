@@ -20,8 +20,8 @@ from orbitalc.splr.storage import HEAD_KEY, elm_record, stored_elm
 from orbitalc.targets.zcu104.driver import warn_of_saturation
 from orbitalc.targets.zcu104.hls.calibration import tail_of
 from orbitalc.targets.zcu104.hls.formats import Format
-from orbitalc.targets.zcu104.hls.lowering import Plan
 from orbitalc.targets.zcu104.hls.network import METADATA_KEY, Network, stored_network
+from orbitalc.targets.zcu104.hls.plan import Plan
 from orbitalc.targets.zcu104.hls.stages import Mix, Slot
 
 _LEVEL_FORMAT, _WEIGHT_BITS = Format(LEVEL_BITS, 0), 16

@@ -22,8 +22,8 @@ from orbitalc.targets.zcu104.board_files import write_core
 from orbitalc.targets.zcu104.design import Design
 from orbitalc.targets.zcu104.hls.calibration import Calibrated
 from orbitalc.targets.zcu104.hls.circuit import Head
-from orbitalc.targets.zcu104.hls.lowering import USUAL_BITS
 from orbitalc.targets.zcu104.hls.options import Options
+from orbitalc.targets.zcu104.hls.plan import USUAL_BITS
 from orbitalc.targets.zcu104.hls.project import require_hls4ml
 from orbitalc.targets.zcu104.hls.steps import calibrated, emit_network, planned
 from orbitalc.targets.zcu104.hls.target import stored_decoder
@@ -56,7 +56,7 @@ def build_adaptive(graph: Graph, folder: Path, job: Job) -> Emitted:
 def open_adaptive(folder: Path, details: Mapping[str, Any]) -> AdaptiveRunner:
     circuit, graph = stored_decoder(folder, details)
     model = AdaptiveDecoder.stored_in(graph)
-    design = Design(model.elm, int(details["width"]), int(details["lanes"]), has_front_end=True)
+    design = Design.restore(model.elm, details, has_front_end=True)
     return AdaptiveRunner(model, circuit, design)
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -59,6 +60,13 @@ class Design:
                 "allow more --cycles, or train a smaller model"
             )
         return design
+
+    @classmethod
+    def restore(cls, elm: Elm, details: Mapping[str, Any], has_front_end: bool = False) -> Design:
+        width, lanes = int(details["width"]), int(details["lanes"])
+        if width not in _widths(elm) or not 1 <= lanes <= elm.layer.units:
+            raise ValueError(f"this model has no core of width {width} with {lanes} lanes")
+        return cls(elm, width, lanes, has_front_end)
 
     @classmethod
     def _usual_cycles(cls, elm: Elm) -> int:

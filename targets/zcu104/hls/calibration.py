@@ -17,8 +17,8 @@ from orbitalc.equivalence import Model, activations, graph_model
 from orbitalc.errors import CheckError, ModelError
 from orbitalc.graph import FLOAT32, Array, Graph, Node
 from orbitalc.ops import Rearrange, Reshape, placeholder
-from orbitalc.targets.zcu104.hls.lowering import USUAL_BITS, Layer, Plan
 from orbitalc.targets.zcu104.hls.network import WIDEST_DATA_BITS, Network
+from orbitalc.targets.zcu104.hls.plan import USUAL_BITS, Layer, Plan
 from orbitalc.targets.zcu104.hls.stages import Stage
 
 # As a share of the largest output.

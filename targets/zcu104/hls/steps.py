@@ -17,9 +17,10 @@ from orbitalc.targets.base import Emitted, Job
 from orbitalc.targets.zcu104.board_files import how_to_build
 from orbitalc.targets.zcu104.hls.calibration import TOLERANCE, Calibrated, Calibration
 from orbitalc.targets.zcu104.hls.circuit import Circuit, Head
-from orbitalc.targets.zcu104.hls.lowering import Plan, lower
+from orbitalc.targets.zcu104.hls.lowering import lower
 from orbitalc.targets.zcu104.hls.network import Network
 from orbitalc.targets.zcu104.hls.options import Options
+from orbitalc.targets.zcu104.hls.plan import Plan
 from orbitalc.targets.zcu104.hls.project import write_hls
 from orbitalc.targets.zcu104.reports import clock_figures, read_reports, read_synthesis
 from orbitalc.targets.zcu104.vivado import HLS_FOLDER
