@@ -38,6 +38,26 @@ def test_an_elm_gives_the_same_scores(release, monkeypatch):
     np.testing.assert_array_equal(answers, expected.argmax(1))
 
 
+@pytest.mark.parametrize(
+    ("name", "key", "changes"),
+    [
+        ("cpu", "details", {"cpu": []}),
+        ("core", "details", {"lanes": 0}),
+        ("core", "details", {"width": "wide"}),
+        ("onnx", "verification", {"tolerance": None}),
+        ("onnx", "verification", {"tolerance": float("inf")}),
+        ("onnx", "verification", {"scale": {"mean": 0}}),
+    ],
+)
+def test_damage_is_named_in_a_report_without_a_checksum(name, key, changes, release):
+    report = json.loads((path := Path(name, "report.json")).read_bytes())
+    report.pop("checksum", None)
+    path.write_text(json.dumps(report | {key: report[key] | changes}))
+    for command in (orbitalc.load, orbitalc.verify, orbitalc.bench):
+        with pytest.raises(orbitalc.InputError, match=f"damaged at '{key}'; copy"):
+            command(name)
+
+
 def test_a_study_that_runs_again_keeps_the_earlier_results(release):
     pytest.importorskip("torch")
     earlier = {

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import os
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from orbitalc.devices import thread_count
-from orbitalc.errors import InputError
+from orbitalc.errors import InputError, OrbitalcError
 from orbitalc.files.checksums import checksums, holds, unchanged
 from orbitalc.files.folders import replacing, settle
 from orbitalc.targets import get_target
@@ -53,6 +55,11 @@ class Artifact:
         path, report = artifact.path, artifact.report
         if report.get("checksum", sealed := _checksum(report)) != sealed:
             raise InputError(f"{path / REPORT_FILE} is damaged, or was edited; {_DAMAGED}")
+        if not all(type(size) is int and size > 0 for size in report["input_shape"]):
+            raise _damaged_at(path, "input_shape")
+        with artifact._reading("verification"):
+            if not _is_usable(report["verification"]):
+                raise _damaged_at(path, "verification")
         models = [
             x for x in report["files"].items() if x[0].endswith(".onnx") and holds(path, x[0])
         ]
@@ -73,13 +80,15 @@ class Artifact:
                 "give a folder that `orbitalc compile` wrote"
             ) from None
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-            raise InputError(f"{path / REPORT_FILE} is damaged, or is not orbitalc's") from None
+            raise InputError(
+                f"{path / REPORT_FILE} is damaged, or is not orbitalc's; {_DAMAGED}"
+            ) from None
         if version > FORMAT_VERSION:
             raise InputError(f"{path} has format version {version}; upgrade orbitalc to open it")
         if wrong := [
             key for key, kind in _NEEDED.items() if not isinstance(report.get(key, ...), kind)
         ]:
-            raise InputError(f"{path / REPORT_FILE} is damaged at {wrong[0]!r}; {_DAMAGED}")
+            raise _damaged_at(path, wrong[0])
         return cls(path, report)
 
     @property
@@ -97,8 +106,35 @@ class Artifact:
         return sorted(listed.keys() - unchanged(self.path, listed.items()))
 
     def runner(self, threads: int | None = None) -> Runner:
+        target, threads = get_target(self.report["target"]), thread_count(threads)
+        with self._reading("details"):
+            return target.open(self.path, self.report["details"], threads)
+
+    def own_figures(self) -> Report | None:
+        """For a target that cannot be timed by calling it."""
         target = get_target(self.report["target"])
-        return target.open(self.path, self.report["details"], thread_count(threads))
+        with self._reading("details"):
+            return target.bench(self.path, self.report["details"])
+
+    @contextmanager
+    def _reading(self, key: str) -> Iterator[None]:
+        """A report without a checksum shows its damage only when a value is used."""
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+            if isinstance(error, OrbitalcError) or "checksum" in self.report:
+                raise
+            raise _damaged_at(self.path, key) from error
+
+
+def _damaged_at(folder: Path, key: str) -> InputError:
+    return InputError(f"{folder / REPORT_FILE} is damaged at {key!r}; {_DAMAGED}")
+
+
+def _is_usable(verification: Mapping[str, Any]) -> bool:
+    scale = verification.get("scale") or {"mean": 0, "deviation": 1}
+    numbers = verification["tolerance"], scale["mean"], scale["deviation"]
+    return all(map(math.isfinite, numbers)) and verification["tolerance"] >= 0
 
 
 def seal(folder: Path, report: Report) -> Report:

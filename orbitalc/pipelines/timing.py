@@ -40,9 +40,9 @@ def time_calls(calls: Mapping[str, Callable[[], object]], seconds: float) -> dic
 def time_artifact(artifact: Artifact, batch: int, seconds: float | None) -> Report:
     if batch < 1 or not (seconds is None or 0 < seconds < np.inf):
         raise InputError("the batch size and the time must be above zero")
-    target = get_target(artifact.report["target"])
-    if figures := target.bench(artifact.path, artifact.report["details"]):
+    if figures := artifact.own_figures():
         return figures
+    target = get_target(artifact.report["target"])
     if target.rivals and target.availability().can_run:
         with tempfile.TemporaryDirectory() as scratch:
             rivals, notes = compile_rivals(artifact, Path(scratch))

@@ -99,8 +99,7 @@ class SplrTarget(Target):
 
 def _stored(folder: Path, details: Mapping[str, Any]) -> tuple[Design, Provenance]:
     metadata = read_metadata(folder / MODEL_FILE)
-    design = Design(stored_elm(metadata), int(details["width"]), int(details["lanes"]))
-    return design, Provenance.from_metadata(metadata)
+    return Design.restore(stored_elm(metadata), details), Provenance.from_metadata(metadata)
 
 
 def _simulated_cycles(design: Design, provenance: Provenance) -> dict[str, float]:
