@@ -16,6 +16,7 @@ from orbitalc import extras, waiting
 from orbitalc.report.progress import status_bar
 from orbitalc.targets.zcu104.tools import run_tool
 from tests.support import Net, signed_trials
+from tests.test_data_support import command
 
 
 @pytest.fixture
@@ -111,6 +112,31 @@ def test_common_slips_get_their_remedy(model):
     classifier = type("EEGClassifier", (), {"module_": torch.nn.ReLU()})()
     with pytest.raises(orbitalc.InputError, match=r"pass its \.module_"):
         orbitalc.inspect(classifier, torch.zeros(1, 3))
+
+
+def test_slips_in_a_notebook(model, tmp_path):
+    torch = pytest.importorskip("torch")
+    artifact = orbitalc.compile(model, target="onnx", output=tmp_path / "out")
+    trials = torch.ones(2, 3, 16, requires_grad=True)
+    assert orbitalc.load(artifact)(trials).shape == (2, 2)
+    slips = {
+        "source.onnx": lambda: orbitalc.inspect(artifact),
+        "give it to compile": lambda: orbitalc.train(torch.nn.ReLU(), trials),
+        "as you did in training": lambda: orbitalc.preprocess(torch.nn.ReLU(), trials),
+        "its options are cpu": lambda: orbitalc.compile(model, target="cpu", bits=8),
+        "for data are .*unit": lambda: orbitalc.predict(model, trials, units="V"),
+    }
+    for remedy, slip in slips.items():
+        with pytest.raises(orbitalc.InputError, match=remedy):
+            slip()
+
+
+@pytest.mark.parametrize(
+    ("setting", "remedy"),
+    [("output=1", "use --output"), ("hidden=conv", "use --hidden"), ("progress=0", "Python only")],
+)
+def test_set_does_not_reach_a_commands_own_options(setting, remedy, capsys):
+    assert remedy in command(capsys, "train", "splr-elm", "--data", "sim", "--set", setting).stderr
 
 
 def test_an_extra_is_installed_by_the_names_of_its_packages():

@@ -10,10 +10,10 @@ import numpy as np
 
 from orbitalc.api.arguments import PathLike
 from orbitalc.data import Data, Reading
-from orbitalc.data.batch import real_numbers
+from orbitalc.data.batch import as_numpy, real_numbers
 from orbitalc.errors import InputError
 from orbitalc.graph import Array
-from orbitalc.pipelines.adversarial import as_numpy, attack_arrays
+from orbitalc.pipelines.adversarial import attack_arrays
 from orbitalc.pipelines.artifact import Report
 from orbitalc.pipelines.evaluation import EvaluationPlan, evaluate_decoder, radii_of
 from orbitalc.pipelines.prediction import Decoder
@@ -65,7 +65,7 @@ def attack(
     """
     counts = {"steps": steps, "restarts": restarts}
     chosen = adversary(method, **{name: n for name, n in counts.items() if n is not None})
-    trials, eps, seed = real_numbers(as_numpy(X)), checked_eps(eps), checked_seed(seed)
+    trials, eps, seed = real_numbers(X), checked_eps(eps), checked_seed(seed)
     if (labels := as_numpy(y)).ndim == 0 and len(trials) != 1:
         raise InputError("there is one label, so X must be one trial with a batch axis: X[None]")
     example = trials[:2].astype(np.float32) if example_input is None else example_input

@@ -97,7 +97,8 @@ def compile(
     options = {name: value for name, value in options.items() if value is not None}
     budget, known = Budget(prune, widths or {}, round_to), get_target(target).options
     if unknown := sorted(options.keys() - known):
-        raise InputError(f"target {target} has no option {unknown[0]!r}")
+        advice = f"its options are {', '.join(known)}" if known else "leave it out"
+        raise InputError(f"target {target} has no option {unknown[0]!r}; {advice}")
     source = open_source(model, example_input, input_shape)
     loaded = None if data is None else ModelData.load(source.graph, data, reading)
     trials = loaded.training_inputs() if loaded else probe_trials(source.graph, _PROBES)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -50,9 +51,9 @@ def train(
     architecture : str
         `eegnet`, `shallow` or `splr-elm`.
     data
-        The path of a `.npz` file or a recording, `sim[:N]`, `moabb:SET:N`, `(X, y)`, a mapping
-        with the keys of a `.npz` file, or MNE's Epochs or Raw. A list of paths or of MNE's objects
-        holds one session each. The last session is the test split.
+        The path of a `.npz` file or a recording, `sim[:N[:D]]`, `moabb:SET:N`, `(X, y)`, a
+        mapping with the keys of a `.npz` file, or MNE's Epochs or Raw. A list of paths or of MNE's
+        objects holds one session each. The last session is the test split.
     output : path
         The default is `build/ARCHITECTURE.onnx`.
     recipe : str
@@ -73,6 +74,11 @@ def train(
         The data options `unit`, `sfreq`, `classes`, `electrodes`, `events`, `tmin` and `tmax`.
         For `splr-elm`, also the settings of `SPLRClassifier`, such as `hidden="conv"`.
     """
+    if not isinstance(architecture, str):
+        raise InputError(
+            "train takes a name, such as 'eegnet'; train a module of your own in PyTorch, and "
+            "give it to compile"
+        )
     path = Path("build", f"{architecture}.onnx") if output is None else Path(output)
     if architecture not in (choices := (*ARCHITECTURES, ELM_ARCHITECTURE)):
         known = ", ".join(choices)
@@ -121,6 +127,11 @@ def predict(
 
 def preprocess(model: PathLike, data: Data, *, split: str = "test", **options: Any) -> Array:
     """The trials that `predict` would run, as the input of `load(artifact)`."""
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(
+            "preprocess takes an ONNX file or an artifact; a module records no preprocessing, so "
+            "prepare its trials as you did in training"
+        )
     loaded = ModelData.load(Decoder.open(model, None, None).graph, data, Reading.parse(options))
     inputs = loaded.inputs_of(loaded.rows(split))
     # Without preprocessing, these may be the caller's own array.

@@ -14,6 +14,7 @@ from orbitalc.cli.options import (
     json_option,
     learning_options,
     parse_widths,
+    refuse_own_names,
     show,
 )
 
@@ -24,9 +25,7 @@ def _parse_target_options(
     if not all("=" in text for text in texts):
         raise click.BadParameter("give a name and a value, such as level=basic")
     options = dict(text.split("=", 1) for text in texts)
-    for known in context.command.params:
-        if known.name in options:
-            raise click.BadParameter(f"use {known.opts[-1]} for {known.name}")
+    refuse_own_names(context, options)
     return options
 
 

@@ -16,17 +16,20 @@ from orbitalc.cli.options import (
     json_option,
     learning_options,
     parse_band,
+    refuse_own_names,
     show,
     split_option,
 )
 
 
 def _parse_settings(
-    _: click.Context, __: click.Parameter, texts: tuple[str, ...]
+    context: click.Context, _: click.Parameter, texts: tuple[str, ...]
 ) -> dict[str, Any]:
+    pairs = (text.partition("=") for text in texts)
+    given = {name.strip().replace("-", "_"): value for name, _, value in pairs}
+    refuse_own_names(context, given.keys() - {"epochs"})  # a setting of the recipe too
     try:
-        pairs = (text.split("=") for text in texts)
-        return {name.strip().replace("-", "_"): _value(value) for name, value in pairs}
+        return {name: _value(value) for name, value in given.items()}
     except (ValueError, ZeroDivisionError):
         raise click.BadParameter("give a name and a number, such as units=2048") from None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import reduce
 from typing import Any
 
@@ -41,6 +41,16 @@ def _join_lists(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -
     return ",".join(texts) or None
 
 
+def refuse_own_names(context: click.Context, names: Collection[str]) -> None:
+    """What `--set` names goes to the same function as the command's own options."""
+    for known in context.command.params:
+        if known.name in names:
+            own = known.opts[-1] if isinstance(known, click.Option) else "the first argument"
+            raise click.BadParameter(f"use {own} for {known.name}")
+    if in_python := sorted({"example_input", "progress"}.intersection(names)):
+        raise click.BadParameter(f"{in_python[0]} is for Python only; leave it out")
+
+
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
@@ -60,8 +70,8 @@ def data_options(purpose: str, required: bool = False) -> Decorator:
             required=required,
             metavar="D",
             callback=_parse_data,
-            help=f"{purpose} A .npz, a recording (EDF, GDF, FIF), moabb:SET:SUBJECT or sim[:N]. "
-            "Repeat it for several sessions; the last is the test.",
+            help=f"{purpose} A .npz, a recording (EDF, GDF, FIF), moabb:SET:SUBJECT or "
+            "sim[:N[:D]]. Repeat it for several sessions; the last is the test.",
         ),
         _list_option(
             "--events", "CODE=CLASS,..", "A recording's events that start a trial, or their file."

@@ -27,8 +27,13 @@ def require_shape(given: tuple[int, ...], shape: tuple[int, ...]) -> None:
         raise InputError(f"the model takes {wanted}, but the array has shape {given}")
 
 
+def as_numpy(values: Any) -> Array:
+    """Also of a tensor that has a gradient or is on a GPU."""
+    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+
+
 def real_numbers(trials: ArrayLike) -> Array:
-    array = np.asarray(trials)
+    array = as_numpy(trials)
     if array.dtype.kind not in "fiub":
         raise InputError(f"trials must be real numbers, not {array.dtype}")
     return array

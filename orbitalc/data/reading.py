@@ -37,7 +37,8 @@ class Reading:
         """Lists may be sequences or comma-separated text, and `events` may also be a mapping."""
         given = {name: value for name, value in options.items() if value is not None}
         if unknown := sorted(given.keys() - READING_OPTIONS):
-            raise InputError(f"there is no option {unknown[0]!r}")
+            known = ", ".join(sorted(READING_OPTIONS))
+            raise InputError(f"there is no option {unknown[0]!r}; those for data are {known}")
         for name in given.keys() & {"classes", "electrodes", "events"}:
             given[name] = _items(given[name])
         return cls(**given)

@@ -23,7 +23,10 @@ def read_onnx(path: Path) -> onnx.ModelProto:
     """The model with its external data inside it."""
     require_file(path)
     check_bytes(str(path), path.stat().st_size)
-    damaged = ModelError(f"{path} is not an ONNX model, or it is truncated or damaged")
+    damaged = ModelError(
+        f"{path} is not an ONNX model, or it is truncated or damaged; "
+        "export the model as ONNX or .pt2, or copy it again"
+    )
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
         check_nodes(model)
@@ -40,8 +43,13 @@ def read_onnx(path: Path) -> onnx.ModelProto:
 
 
 def require_file(path: Path) -> None:
+    if path.is_dir():
+        raise InputError(
+            f"{path} is a folder; give a model file, such as an artifact's source.onnx"
+        )
     if not path.is_file():
-        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+        problem = "is not a file" if path.exists() else "does not exist"
+        raise InputError(f"{path} {problem}; give the path of an ONNX or .pt2 file")
 
 
 def _tensors(message: Any) -> Iterator[onnx.TensorProto]:

@@ -109,7 +109,7 @@ def _export(
 
 
 def _run(module: nn.Module, trials: Array) -> list[Array]:
-    with _explained(f"the model fails on an input of shape {trials.shape}"):
+    with _explained(f"the model fails on an input of shape {trials.shape}, batch axis first"):
         result = module(torch.tensor(trials))
     outputs = [x.detach().numpy().copy() for x in tree_leaves(result) if torch.is_tensor(x)]
     require(outputs, f"the model must return tensors, not {type(result).__name__}")

@@ -46,7 +46,7 @@ class Round(Op):
     def gradient(self, flow: Term, result: Term, *inputs: Term) -> Sequence[Term]:
         raise ModelError(
             f"layer {result.node.name!r} rounds, so its gradient is zero, and gradient attacks "
-            "would call any such model robust"
+            "would call any such model robust; `predict` gives its clean accuracy"
         )
 
     def trace(self, node: Node, filters: FilterTrace) -> Labels:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from orbitalc.data import Provenance, as_batch
@@ -14,11 +12,6 @@ from orbitalc.errors import InputError
 from orbitalc.graph import Array, Graph
 from orbitalc.robustness.assessment import Adversary, checked_attacker
 from orbitalc.robustness.attacks import require_resolved
-
-
-def as_numpy(values: Any) -> Array:
-    """Also of a tensor that has a gradient or is on a GPU."""
-    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
 
 
 def attack_arrays(

@@ -18,7 +18,10 @@ _PROBES = 16
 
 def verify_artifact(artifact: Artifact, data: Data | None, reading: Reading) -> Report:
     if changed := artifact.changed_files():
-        raise CheckError(f"changed or missing since the compile: {', '.join(changed)}")
+        raise CheckError(
+            f"changed or missing since the compile: {', '.join(changed)}; "
+            "copy the artifact again, or compile into another folder"
+        )
     artifact = Artifact.open(artifact)
     reference = open_source(artifact.reference, None, artifact.report["input_shape"])
     if data is None:
