@@ -24,7 +24,6 @@ void cluster_barrier();
 float neighbour(float x, int distance);
 INLINE void grid_barrier(unsigned *) { cluster_barrier(); }
 INLINE void keep_loads_here() {}
-INLINE void prefetch(const void *) {}
 INLINE float rough_exp2(float x) { return exp2f(x); }
 
 template <class To, class From> INLINE To same_bits(From x)

@@ -35,8 +35,6 @@ INLINE float neighbour(float x, int distance) { return __shfl_xor_sync(0xfffffff
 /* Weights that were hoisted out of a loop over tasks would not fit in the registers. */
 INLINE void keep_loads_here() { asm volatile("" ::: "memory"); }
 
-INLINE void prefetch(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
-
 INLINE void block_barrier() { __syncthreads(); }
 
 INLINE void cluster_barrier()
