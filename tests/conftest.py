@@ -15,8 +15,11 @@ def shared():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
+    """One for all workers of a run, so that each kernel is built once."""
+    own = tmp_path_factory.getbasetemp()
+    run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ORBITALC_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("ORBITALC_CACHE", str(run / "cache"))
         yield
 
 

@@ -11,9 +11,17 @@ from orbitalc.targets import get_target
 from orbitalc.targets.cuda import driver
 from tests.graphs import require_programs
 from tests.stand_ins.gpu import HostDevice
+from tests.support import ZOO
 
 HAS_GPU = get_target("cuda").availability().can_run
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="there is no NVIDIA GPU")
+# The two exporters' files of one architecture give the same kernels. One worker takes all of a
+# model's tests, so that its tiles are chosen once.
+MODELS = [
+    pytest.param(name, marks=pytest.mark.xdist_group(f"cuda{at}"))
+    for at, name in enumerate(ZOO)
+    if HAS_GPU or "script" not in name
+]
 
 
 def use_device(monkeypatch, gpu="h100"):

@@ -16,14 +16,12 @@ from orbitalc.robustness.attacks import METHODS
 from orbitalc.robustness.engine import Engine
 from orbitalc.targets.cuda import routine, runner
 from orbitalc.targets.cuda.function import GpuFunction
-from tests.cuda_support import HAS_GPU, run_schedule, use_device
+from tests.cuda_support import HAS_GPU, MODELS, run_schedule, use_device
 from tests.decoders import Linear, balanced_eegnet, eegnet
 from tests.graphs import imported
 from tests.random_graphs import RandomModel
-from tests.support import FFT_MODELS, ZOO, Net, assert_close, onnx_runtime, signed_trials
+from tests.support import FFT_MODELS, Net, assert_close, onnx_runtime, signed_trials
 
-# The two exporters' files of one architecture give the same kernels.
-MODELS = ZOO if HAS_GPU else [name for name in ZOO if "script" not in name]
 TEAMS = [
     Team("block", 1, 128, 4),
     Team("cluster", 8, 64, 1),

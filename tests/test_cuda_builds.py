@@ -11,10 +11,10 @@ from orbitalc.targets.cuda import driver
 from orbitalc.targets.cuda.bindings import has_nvrtc
 from orbitalc.targets.cuda.nvrtc import nvrtc_compiler
 from orbitalc.targets.cuda.source import source_of
-from tests.cuda_support import build_program
+from tests.cuda_support import MODELS, build_program
 from tests.decoders import eegnet
 from tests.graphs import require_programs
-from tests.support import ZOO, Net, assert_close, onnx_runtime, signed_trials
+from tests.support import Net, assert_close, onnx_runtime, signed_trials
 
 needs_nvrtc = pytest.mark.skipif(not has_nvrtc(), reason="install the cuda extra")
 # From the CUDA programming guide's table of compute capabilities.
@@ -23,7 +23,7 @@ REGISTERS, SHARED_BYTES = 65536, {"sm_87": 163 * 1024, "sm_90": 227 * 1024}
 
 @needs_nvrtc
 @pytest.mark.parametrize("gpu", ["orin", "h100"])
-@pytest.mark.parametrize("name", [name for name in ZOO if "script" not in name])
+@pytest.mark.parametrize("name", MODELS)
 def test_the_zoo_fits_the_gpu(name, gpu, shared):
     source = source_of(
         rewritten(open_source(shared / "models" / name, None, None).graph), GPUS[gpu]

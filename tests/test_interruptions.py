@@ -23,7 +23,8 @@ from orbitalc.studies.output import Output
 from orbitalc.targets import cache
 from tests.support import Net, assert_close, onnx_runtime, signed_trials
 
-REPORT = {"target": "onnx", "input_shape": [1], "details": {}, "verification": {}, "pruning": None}
+REPORT = {"target": "onnx", "input_shape": [1], "details": {}, "pruning": None}
+REPORT["verification"] = {"tolerance": 1e-4}
 STEPS = ("rename", "replace", "unlink", "rmdir", "mkdir")
 
 
